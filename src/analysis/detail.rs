@@ -1,0 +1,101 @@
+//! One step with all it was given and all it produced.
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::Step;
+use crate::{
+    store::Reader,
+    telemetry::names,
+    types::{
+        Attributes, Kind, Message, Role, SpanId, SpanLink, ToolCall, ToolSpec, TraceId,
+        millis_between,
+    },
+};
+
+#[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct StepDetail {
+    #[serde(flatten)]
+    pub step: Step,
+    /// For a model call, every message it was sent. For a request or agent, the one it began with.
+    pub input: Vec<StepMessage>,
+    /// The tools that a model call was offered.
+    pub tools: Vec<ToolSpec>,
+    /// The call that a tool step ran.
+    pub call: Option<ToolCall>,
+    pub output: Option<StepMessage>,
+    #[cfg_attr(test, ts(type = "Record<string, unknown>"))]
+    pub attributes: Attributes,
+    pub events: Vec<StepEvent>,
+    pub links: Vec<SpanLink>,
+}
+
+#[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct StepMessage {
+    pub role: Role,
+    pub text: String,
+    pub reasoning: String,
+    pub calls: Vec<ToolCall>,
+    pub call_id: Option<String>,
+    /// The step that produced it.
+    pub span_id: SpanId,
+}
+
+#[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct StepEvent {
+    pub name: String,
+    /// Since the start of the trace.
+    pub at_ms: f64,
+    #[cfg_attr(test, ts(type = "Record<string, unknown>"))]
+    pub attributes: Attributes,
+}
+
+pub fn detail(reader: &Reader, trace_id: TraceId, span_id: SpanId) -> Result<StepDetail> {
+    let span = reader.span(trace_id, span_id)?;
+    let trace_start = reader.root_span(trace_id)?.started_at;
+    let wanted = if span.kind == Kind::Model { usize::MAX } else { 1 };
+    let mut given: Vec<Message> =
+        reader.ancestry(span.input).take(wanted).collect::<Result<_>>()?;
+    given.reverse();
+
+    let asking = given.pop_if(|_| span.kind == Kind::Tool);
+    let call = asking
+        .zip(span.attribute(names::TOOL_CALL_ID))
+        .and_then(|(asking, id)| asking.body.call(id).cloned());
+    let event = |event: crate::types::SpanEvent| StepEvent {
+        name: event.name,
+        at_ms: millis_between(trace_start, event.at),
+        attributes: event.attributes,
+    };
+    Ok(StepDetail {
+        step: Step::new(&span, trace_start),
+        tools: given.first().map(|system| system.body.tools.clone()).unwrap_or_default(),
+        input: given.into_iter().map(|message| as_written(as_sent(message))).collect(),
+        call,
+        output: reader.message(span.output)?.map(as_written),
+        attributes: span.attributes,
+        events: span.events.into_iter().map(event).collect(),
+        links: span.links,
+    })
+}
+
+fn as_written(Message { span_id, body, .. }: Message) -> StepMessage {
+    StepMessage {
+        role: body.role,
+        text: body.text,
+        reasoning: body.reasoning,
+        calls: body.calls,
+        call_id: body.call_id,
+        span_id,
+    }
+}
+
+/// The message without the parts that later model calls are not sent.
+pub(super) fn as_sent(mut message: Message) -> Message {
+    message.body.reasoning = message.body.resent_reasoning().into();
+    message.body.calls.iter_mut().for_each(|call| call.malformed = None);
+    message
+}

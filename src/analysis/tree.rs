@@ -1,0 +1,163 @@
+//! A trace as a call tree.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::{
+    store::Reader,
+    telemetry::names,
+    types::{
+        HelperSummary, Kind, RunStatus, SpanId, SpanRecord, SpanStatus, TraceId, TraceSummary,
+        Usage, millis_between,
+    },
+};
+
+/// What `spanloom show --json` prints.
+#[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct Tree {
+    #[serde(flatten)]
+    pub trace: TraceSummary,
+    pub answer: Option<String>,
+    pub helpers: Vec<HelperSummary>,
+    /// Depth first, and siblings in the order they started.
+    pub spans: Vec<Step>,
+    /// Each span's depth, in the order of `spans`.
+    #[serde(skip)]
+    pub depths: Vec<usize>,
+}
+
+/// A span without its content.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct Step {
+    pub span_id: SpanId,
+    pub parent_span_id: Option<SpanId>,
+    pub trace_id: TraceId,
+    pub kind: Kind,
+    pub name: String,
+    pub status: SpanStatus,
+    pub helper: Option<SpanId>,
+    pub iteration: Option<u32>,
+    /// Since the start of the trace.
+    pub start_ms: f64,
+    /// `None` while it runs.
+    pub duration_ms: Option<f64>,
+    /// A few words of the prompt, task or arguments.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(test, ts(optional))]
+    pub summary: Option<String>,
+    /// How a request, turn or helper ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(test, ts(optional))]
+    pub outcome: Option<RunStatus>,
+    /// On model calls only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(test, ts(optional))]
+    pub usage: Option<Usage>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(test, ts(optional))]
+    pub error: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[cfg_attr(test, ts(as = "Option<Vec<String>>", optional))]
+    pub warnings: Vec<String>,
+}
+
+impl Step {
+    pub(super) fn new(span: &SpanRecord, trace_start: i64) -> Self {
+        let warnings = span.events.iter().filter(|event| event.name == names::WARNING);
+        Self {
+            span_id: span.span_id,
+            parent_span_id: span.parent_span_id,
+            trace_id: span.trace_id,
+            kind: span.kind,
+            name: span.name.clone(),
+            status: span.status,
+            helper: span.helper,
+            iteration: span.iteration,
+            start_ms: millis_between(trace_start, span.started_at),
+            duration_ms: span.ended_at.map(|end| millis_between(span.started_at, end)),
+            summary: span.summary.clone().filter(|summary| !summary.is_empty()),
+            outcome: span.outcome,
+            usage: (span.kind == Kind::Model).then(|| span.usage()),
+            error: span.error.clone(),
+            warnings: warnings
+                .filter_map(|event| Some(event.attributes.get(names::DETAIL)?.as_str()?.into()))
+                .collect(),
+        }
+    }
+}
+
+pub fn tree(reader: &Reader, trace_id: TraceId) -> Result<Tree> {
+    let spans = reader.skeleton(trace_id)?;
+    let root = reader.root_span(trace_id)?;
+    let (steps, depths) =
+        depth_first(&spans).map(|(span, depth)| (Step::new(span, root.started_at), depth)).unzip();
+    Ok(Tree {
+        trace: reader.trace(trace_id)?,
+        answer: reader.message(root.output)?.map(|answer| answer.body.text),
+        helpers: helpers(reader, &spans)?,
+        spans: steps,
+        depths,
+    })
+}
+
+/// Each span with its depth. One whose parent is missing is a root.
+fn depth_first(spans: &[SpanRecord]) -> impl Iterator<Item = (&SpanRecord, usize)> {
+    let position: HashMap<SpanId, usize> =
+        spans.iter().enumerate().map(|(index, span)| (span.span_id, index)).collect();
+    let mut children: Vec<Vec<usize>> = vec![Vec::new(); spans.len()];
+    let mut stack = Vec::new();
+    for (index, span) in spans.iter().enumerate().rev() {
+        match span.parent_span_id.and_then(|parent| position.get(&parent)) {
+            Some(&parent) => children[parent].push(index),
+            None => stack.push((index, 0)),
+        }
+    }
+    std::iter::from_fn(move || {
+        let (index, depth) = stack.pop()?;
+        stack.extend(children[index].iter().map(|&child| (child, depth + 1)));
+        Some((&spans[index], depth))
+    })
+}
+
+fn helpers(reader: &Reader, spans: &[SpanRecord]) -> Result<Vec<HelperSummary>> {
+    let mut helpers: HashMap<SpanId, HelperSummary> = HashMap::new();
+    for span in spans {
+        if span.helper == Some(span.span_id) {
+            helpers.insert(span.span_id, helper(reader, span)?);
+        } else if let Some(helper) = span.helper.and_then(|id| helpers.get_mut(&id)) {
+            helper.iterations += u32::from(span.kind == Kind::Iteration);
+            helper.usage += span.usage();
+            if helper.status == RunStatus::Queued {
+                helper.status = RunStatus::Running;
+            }
+        }
+    }
+    let mut helpers: Vec<_> = helpers.into_values().collect();
+    helpers.sort_by_key(|helper| helper.number);
+    Ok(helpers)
+}
+
+/// A helper as its own span shows it, before any of its steps are counted.
+fn helper(reader: &Reader, span: &SpanRecord) -> Result<HelperSummary> {
+    Ok(HelperSummary {
+        id: span.span_id,
+        number: helper_number(span),
+        agent: span.attribute(names::AGENT_NAME).unwrap_or_default().into(),
+        task: reader.message(span.input)?.map(|task| task.body.text).unwrap_or_default(),
+        status: span.outcome.unwrap_or(RunStatus::Queued),
+        iterations: 0,
+        usage: Usage::default(),
+    })
+}
+
+pub(super) fn helper_number(helper: &SpanRecord) -> u32 {
+    helper
+        .attributes
+        .get(names::HELPER_NUMBER)
+        .and_then(|number| number.as_u64())
+        .unwrap_or_default() as u32
+}

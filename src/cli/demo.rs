@@ -1,0 +1,100 @@
+//! `spanloom demo`.
+
+use anyhow::{Context, Result, anyhow};
+use serde_json::json;
+
+use super::{
+    Options,
+    format::{shell_word, short},
+    note, on_interrupt, report, run, serve,
+};
+use crate::{
+    analysis,
+    config::{Config, Environment, ExportConfig, ModelConfig},
+    demo,
+    runtime::Setup,
+    store::Store,
+};
+
+pub async fn demo(
+    options: &Options,
+    environment: Environment,
+    no_serve: bool,
+    address: Option<String>,
+) -> Result<()> {
+    let listener = match address {
+        _ if no_serve => None,
+        Some(address) => Some(serve::listen(&address).await?),
+        None => match serve::listen(serve::USUAL_ADDRESS).await {
+            Ok(listener) => Some(listener),
+            Err(_) => Some(serve::listen("127.0.0.1:0").await?),
+        },
+    };
+    // The folder is kept, so that the commands below work after the demo has ended.
+    let folder = tempfile::Builder::new()
+        .prefix("spanloom-demo-")
+        .tempdir()
+        .context("cannot make a temporary folder for the demo")?;
+    let folder = folder.keep().canonicalize()?;
+    let workspace = folder.join("documents");
+    demo::write_documents(&workspace)?;
+    let store = Store::open(&options.data.clone().unwrap_or_else(|| folder.join("data")))?;
+
+    note(&format!(
+        "The model in this demo is scripted, and miscopies one figure. The HTTP client, agent loop,\n\
+         tools and store are the real ones. It works in {}.\n\n> {}\n",
+        folder.display(),
+        demo::PROMPT
+    ));
+    let setup = Setup {
+        config: Config::default(),
+        model: ModelConfig::new(&demo::start_model().await?, demo::MODEL)
+            .map_err(|cause| anyhow!(cause))?,
+        export: ExportConfig::from_environment(&environment)?,
+        environment: environment.clone(),
+        workspace,
+        store: store.clone(),
+    };
+    let interrupt = on_interrupt()?;
+    let trace_id =
+        run::request(setup, demo::PROMPT, interrupt.clone(), |outcome| Ok(outcome.trace_id))
+            .await?;
+
+    let reader = store.reader()?;
+    let tree = analysis::tree(&reader, trace_id)?;
+    let blame = analysis::blame(&reader, trace_id, None, demo::MISCOPIED)?;
+    drop(reader);
+    let page = format!("/traces/{trace_id}");
+    let viewer = listener
+        .map(|listener| serve::prepare(listener, &store, &environment, &page))
+        .transpose()?;
+    let link = viewer.as_ref().map(|(_, link)| link);
+
+    let (trace, origin) = (short(trace_id), short(blame.origin.step.span_id));
+    let program = std::env::args_os()
+        .next()
+        .map_or("spanloom".into(), |path| shell_word(&path.to_string_lossy()));
+    let spanloom = format!("{program} --data {}", shell_word(&store.folder().to_string_lossy()));
+    let mut commands = vec![
+        format!("{spanloom} show {trace} --at {origin}"),
+        format!("{spanloom} blame {trace} {}", demo::SOUND),
+        format!("{spanloom} traces"),
+    ];
+    commands.extend(no_serve.then(|| format!("{spanloom} serve")));
+    let result = json!({"trace_id": trace_id, "data": store.folder().to_string_lossy(), "url": link, "answer": tree.answer, "blame": blame});
+    options.print(&result, |_| {
+        let sections = [
+            format!("\n{}", report::tree(&tree)),
+            format!("But refunds.md says {}. Who wrote {}?\n\n$ spanloom blame {trace} {1}", demo::CORRECT, demo::MISCOPIED),
+            report::blame(&blame, demo::MISCOPIED),
+            format!("See what that model call was shown, trace a sound figure, or list the traces:\n  {}", commands.join("\n  ")),
+            link.map(|link| format!("Viewer (Ctrl-C stops it): {link}")).unwrap_or_default(),
+        ];
+        sections.join("\n\n").trim_end().into()
+    })?;
+
+    match viewer {
+        Some((server, _)) => server.run(interrupt).await,
+        None => Ok(()),
+    }
+}

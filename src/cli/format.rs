@@ -1,0 +1,58 @@
+//! Values as people read them in a terminal.
+
+use crate::types::Usage;
+
+/// The text without control characters, which could move the cursor or rewrite earlier lines.
+pub fn printable(text: &str) -> String {
+    text.replace("\r\n", "\n")
+        .replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}")
+}
+
+/// "1 helper", "1,200 spans".
+pub fn count(number: impl Into<u64>, noun: &str) -> String {
+    let number = number.into();
+    let mut digits = number.to_string();
+    for position in (1..digits.len()).rev().skip(2).step_by(3) {
+        digits.insert(position, ',');
+    }
+    format!("{digits} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+pub fn tokens(usage: &Usage) -> String {
+    match usage.total() {
+        Some(total) if usage.unreported_calls > 0 => format!("at least {}", count(total, "token")),
+        Some(total) => count(total, "token"),
+        None if usage.unreported_calls > 0 => "tokens unknown".into(),
+        None => "no tokens".into(),
+    }
+}
+
+pub fn duration(milliseconds: Option<f64>) -> String {
+    match milliseconds {
+        None => "running".into(),
+        Some(ms @ ..10.0) => format!("{ms:.1} ms"),
+        Some(ms @ ..999.5) => format!("{ms:.0} ms"),
+        Some(ms @ ..60_000.0) => format!("{:.1} s", ms / 1000.0),
+        Some(ms) => format!("{} min {} s", ms as u64 / 60_000, ms as u64 / 1000 % 60),
+    }
+}
+
+/// "main" or "helper 2".
+pub fn agent(helper: Option<u32>) -> String {
+    helper.map_or("main".into(), |number| format!("helper {number}"))
+}
+
+/// Enough of an id to pass to another command.
+pub fn short(id: impl ToString) -> String {
+    let mut id = id.to_string();
+    id.truncate(8);
+    id
+}
+
+/// A word that a POSIX shell reads back as this text.
+pub fn shell_word(text: &str) -> String {
+    match text.chars().all(|c| c.is_alphanumeric() || "/._-,:".contains(c)) {
+        true => text.into(),
+        false => format!("'{}'", text.replace('\'', r"'\''")),
+    }
+}

@@ -1,0 +1,232 @@
+//! The command line. Results go to stdout, progress and errors to stderr.
+
+mod demo;
+mod format;
+mod progress;
+mod report;
+mod run;
+mod serve;
+
+use std::{
+    io::{self, BufWriter, IsTerminal, Write},
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand};
+use serde::Serialize;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    analysis,
+    config::{self, Environment},
+    store::{Reader, Store},
+    types::{SetupError, TraceId},
+};
+
+/// Runs a chat agent with background helpers, and records every step.
+#[derive(Parser)]
+#[command(version, after_help = "Start with `spanloom demo`: it needs no key and no network.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+struct Options {
+    /// The config file [default: spanloom/config.toml in your config folder]
+    #[arg(long, global = true, env = "SPANLOOM_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Where the record is kept [default: spanloom in your data folder]
+    #[arg(long, global = true, env = "SPANLOOM_DATA", value_name = "DIR")]
+    data: Option<PathBuf>,
+    /// The folder that agents may read [default: the current folder]
+    #[arg(long, global = true, value_name = "DIR")]
+    workspace: Option<PathBuf>,
+    /// An entry of [models] in the config, or a model at OPENAI_BASE_URL or a local Ollama
+    #[arg(long, global = true, value_name = "NAME")]
+    model: Option<String>,
+    /// Print one JSON value
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Watch three helpers work and trace a wrong figure, with no key and no network
+    Demo {
+        /// Exit at the end instead of serving the viewer
+        #[arg(long)]
+        no_serve: bool,
+        /// The viewer's address [default: 127.0.0.1:7717, or a free port]
+        #[arg(long, value_name = "ADDR")]
+        listen: Option<String>,
+    },
+    /// Run one request to its end, helpers and follow-ups included
+    Run { prompt: String },
+    /// List traces, newest first
+    Traces {
+        #[arg(long, default_value_t = 50, value_name = "N")]
+        limit: u32,
+        /// Start after this trace, to get the next page
+        #[arg(long, value_name = "TRACE")]
+        before: Option<String>,
+    },
+    /// Print a trace's call tree
+    Show {
+        /// A trace's id, the start of one, or `last`
+        trace: String,
+        /// Print this step's inputs and outputs instead
+        #[arg(long, value_name = "SPAN")]
+        at: Option<String>,
+    },
+    /// Find the helper and step that some text in an answer came from
+    Blame {
+        /// A trace's id, the start of one, or `last`
+        trace: String,
+        /// The text, exactly as it stands in the answer
+        #[arg(allow_hyphen_values = true)]
+        text: String,
+        /// Start from this step's output instead of the final answer
+        #[arg(long, value_name = "SPAN")]
+        at: Option<String>,
+    },
+    /// Serve the viewer and the API
+    Serve {
+        #[arg(long, default_value = serve::USUAL_ADDRESS, value_name = "ADDR")]
+        listen: String,
+    },
+}
+
+/// Exits with 0 when done, 1 when the work failed or nothing matched, and 2 on wrong use or config.
+pub fn main() -> ExitCode {
+    let Cli { command, options } = Cli::parse();
+    match execute(command, &options, Environment::of_process()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error)
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            note(&format!("error: {error:#}"));
+            ExitCode::from(if error.is::<SetupError>() { 2 } else { 1 })
+        }
+    }
+}
+
+fn execute(command: Command, options: &Options, environment: Environment) -> Result<()> {
+    match command {
+        Command::Demo { no_serve, listen } => {
+            block_on(demo::demo(options, environment, no_serve, listen))
+        }
+        Command::Run { prompt } => block_on(run::run(options, environment, &prompt)),
+        Command::Serve { listen } => block_on(serve::serve(options, &environment, &listen)),
+        Command::Traces { limit, before } => {
+            let reader = options.store()?.reader()?;
+            let before = before.map(|name| options.trace(&reader, &name)).transpose()?;
+            options.print(&reader.traces(limit, before)?, |traces| report::traces(traces, limit))
+        }
+        Command::Show { trace, at } => {
+            let reader = options.store()?.reader()?;
+            let trace_id = options.trace(&reader, &trace)?;
+            match at {
+                None => options.print(&analysis::tree(&reader, trace_id)?, report::tree),
+                Some(span) => options.print(
+                    &analysis::detail(&reader, trace_id, reader.find_span(trace_id, &span)?)?,
+                    report::step,
+                ),
+            }
+        }
+        Command::Blame { trace, text, at } => {
+            let reader = options.store()?.reader()?;
+            let trace_id = options.trace(&reader, &trace)?;
+            let at = at.map(|span| reader.find_span(trace_id, &span)).transpose()?;
+            options.print(&analysis::blame(&reader, trace_id, at, &text)?, |blame| {
+                report::blame(blame, &text)
+            })
+        }
+    }
+}
+
+impl Options {
+    fn store(&self) -> Result<Store, SetupError> {
+        Store::open(&self.data.clone().map_or_else(config::default_data_folder, Ok)?)
+    }
+
+    /// The workspace's real path.
+    fn workspace(&self) -> Result<PathBuf, SetupError> {
+        let folder = self.workspace.as_deref().unwrap_or(Path::new("."));
+        folder.canonicalize().map_err(|error| {
+            SetupError(format!(
+                "cannot open the workspace {}: {error}. Name a folder with --workspace.",
+                folder.display()
+            ))
+        })
+    }
+
+    fn trace(&self, reader: &Reader, name: &str) -> Result<TraceId> {
+        if name == "last" { reader.last_trace(&self.workspace()?) } else { reader.find_trace(name) }
+    }
+
+    /// Prints a result, as JSON or as `text` writes it.
+    fn print<T: Serialize>(&self, result: &T, text: impl FnOnce(&T) -> String) -> Result<()> {
+        let is_terminal = io::stdout().is_terminal();
+        let mut out = BufWriter::new(io::stdout().lock());
+        if self.json {
+            serde_json::to_writer(&mut out, result).map_err(io::Error::from)?;
+            writeln!(out)?;
+        } else {
+            let text = text(result);
+            let text = if is_terminal { format::printable(&text) } else { text };
+            text.lines().try_for_each(|line| writeln!(out, "{line}"))?;
+        }
+        Ok(out.flush()?)
+    }
+}
+
+/// Writes a line to stderr.
+fn note(line: &str) {
+    // Nothing can be done about a closed stderr, and the work must go on.
+    let _ = io::stderr().write_all((format::printable(line) + "\n").as_bytes());
+}
+
+fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .max_blocking_threads(32)
+        .enable_all()
+        .build()?;
+    let result = runtime.block_on(work);
+    // A tool that is stuck in a system call must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}
+
+/// Cancelled by the first Ctrl-C or SIGTERM. A second one ends the process at once.
+fn on_interrupt() -> Result<CancellationToken> {
+    #[cfg(unix)]
+    let mut interrupted = {
+        use tokio::signal::unix::{SignalKind, signal};
+        let (mut interrupt, mut terminate) =
+            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        async move || tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+    };
+    #[cfg(not(unix))]
+    let interrupted = async || drop(tokio::signal::ctrl_c().await);
+
+    let cancel = CancellationToken::new();
+    let token = cancel.clone();
+    tokio::spawn(async move {
+        interrupted().await;
+        cancel.cancel();
+        interrupted().await;
+        std::process::exit(1);
+    });
+    Ok(token)
+}

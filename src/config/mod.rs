@@ -1,0 +1,148 @@
+//! Settings, from the config file and the environment.
+
+mod environment;
+mod export;
+mod model;
+mod secrets;
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    num::{NonZeroU32, NonZeroU64, NonZeroUsize},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use serde::{Deserialize, Deserializer};
+
+pub use environment::Environment;
+pub use export::{ExportConfig, Protocol};
+pub use model::{Api, ModelConfig};
+pub use secrets::Secrets;
+
+use crate::types::SetupError;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub models: BTreeMap<String, ModelConfig>,
+    pub helpers: Helpers,
+    pub budget: Budget,
+    pub files: Files,
+    /// The file these settings came from, or would have if it existed.
+    #[serde(skip)]
+    pub path: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Helpers {
+    pub enabled: bool,
+    pub max_concurrent: NonZeroU32,
+    pub max_iterations: NonZeroU32,
+    pub max_output_chars: NonZeroUsize,
+    pub max_depth: u32,
+    #[serde(deserialize_with = "duration")]
+    pub timeout: Duration,
+}
+
+/// Limits on one request, all depths and follow-ups together.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Budget {
+    pub max_helpers: u32,
+    pub max_main_iterations: NonZeroU32,
+    pub max_tokens: NonZeroU64,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Files {
+    /// Patterns in `.gitignore` syntax, applied after the built-in list of secret files.
+    pub secrets: Vec<String>,
+}
+
+impl Config {
+    /// Reads `named`, else the user's own file if there is one, then applies the environment.
+    /// The current folder is never searched: it may be a stranger's repository.
+    pub fn load(named: Option<&Path>, environment: &Environment) -> Result<Self, SetupError> {
+        let usual = dirs::config_dir().map(|folder| folder.join("spanloom").join("config.toml"));
+        let mut config = match named.or(usual.as_deref().filter(|path| path.exists())) {
+            Some(path) => Self::read(path)?,
+            None => Self::default(),
+        };
+        config.path = named.map(Path::to_owned).or(usual);
+
+        let helpers = &mut config.helpers;
+        helpers.enabled = environment.switch("ENABLE_SUBAGENTS")?.unwrap_or(helpers.enabled);
+        environment.set_number("SUBAGENTS_MAX_CONCURRENT", &mut helpers.max_concurrent)?;
+        environment.set_number("SUBAGENTS_MAX_ITERATIONS", &mut helpers.max_iterations)?;
+        environment.set_number("SUBAGENTS_MAX_OUTPUT", &mut helpers.max_output_chars)?;
+        Ok(config)
+    }
+
+    fn read(path: &Path) -> Result<Self, SetupError> {
+        let fault = |cause: String| SetupError(format!("config file {}: {cause}", path.display()));
+        let bytes = fs::read(path)
+            .map_err(|error| fault(format!("{error}. Check --config and SPANLOOM_CONFIG.")))?;
+        let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+        if malformed {
+            return Err(fault("it is not UTF-8. Save it as UTF-8.".into()));
+        }
+        // The parser's own report quotes the line, which may hold a key.
+        toml::from_str(&text).map_err(|error| {
+            let start = error.span().map_or(0, |span| span.start);
+            let line = text[..start].matches('\n').count() + 1;
+            fault(format!(
+                "line {line}: {}",
+                error.message().replace("unknown field", "unknown key")
+            ))
+        })
+    }
+
+    fn file_name(&self) -> String {
+        self.path.as_ref().map_or("a config file".into(), |path| path.display().to_string())
+    }
+}
+
+impl Default for Helpers {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            max_concurrent: const { NonZeroU32::new(20).unwrap() },
+            max_iterations: const { NonZeroU32::new(30).unwrap() },
+            max_output_chars: const { NonZeroUsize::new(30_000).unwrap() },
+            max_depth: 1,
+            timeout: Duration::from_secs(15 * 60),
+        }
+    }
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self {
+            max_helpers: 100,
+            max_main_iterations: const { NonZeroU32::new(50).unwrap() },
+            max_tokens: const { NonZeroU64::new(5_000_000).unwrap() },
+        }
+    }
+}
+
+/// The data folder to use when none is named.
+pub fn default_data_folder() -> Result<PathBuf, SetupError> {
+    let folder = dirs::data_local_dir().map(|folder| folder.join("spanloom"));
+    folder.ok_or_else(|| SetupError("this user has no home folder. Pass --data DIR.".into()))
+}
+
+fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
+    const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+    let text = String::deserialize(input).unwrap_or_default();
+    humantime::parse_duration(&text)
+        .ok()
+        .filter(|length| !length.is_zero() && *length <= YEAR)
+        .ok_or_else(|| {
+            serde::de::Error::custom(
+                r#"expected a time such as "90s" or "15m", above zero and at most a year"#,
+            )
+        })
+}

@@ -1,0 +1,146 @@
+//! Which model to call, and where.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer};
+use url::Url;
+
+use super::{Config, Environment, duration};
+use crate::types::SetupError;
+
+const OLLAMA: &str = "http://127.0.0.1:11434/v1";
+
+/// The services that a key alone selects: its variable, the address and the model.
+pub(super) const HOSTED: [(&str, &str, &str); 2] = [
+    ("OPENAI_API_KEY", "https://api.openai.com/v1", "gpt-5.4"),
+    ("ANTHROPIC_API_KEY", "https://api.anthropic.com/v1", "claude-sonnet-5"),
+];
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ModelConfig {
+    #[serde(default)]
+    pub api: Api,
+    #[serde(deserialize_with = "base_url")]
+    pub base_url: Url,
+    pub name: String,
+    /// The variable that holds the key.
+    pub api_key_env: Option<String>,
+    #[serde(default = "default_retries")]
+    pub max_retries: u32,
+    /// How long the server may stay silent.
+    #[serde(default = "default_idle_timeout", deserialize_with = "duration")]
+    pub idle_timeout: Duration,
+    /// Further fields for each request's body, such as `temperature`.
+    #[serde(default)]
+    pub parameters: serde_json::Map<String, serde_json::Value>,
+}
+
+/// A wire format.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Api {
+    #[default]
+    Chat,
+}
+
+impl ModelConfig {
+    pub fn new(base_url: &str, name: &str) -> Result<Self, String> {
+        Ok(Self {
+            api: Api::Chat,
+            base_url: http_url(base_url)?,
+            name: name.into(),
+            api_key_env: None,
+            max_retries: default_retries(),
+            idle_timeout: default_idle_timeout(),
+            parameters: serde_json::Map::new(),
+        })
+    }
+
+    pub fn key<'a>(&self, environment: &'a Environment) -> Result<Option<&'a str>, SetupError> {
+        let Some(variable) = &self.api_key_env else { return Ok(None) };
+        let is_name = |c: char| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_';
+        match environment.get(variable) {
+            Some(key) if key.chars().all(|c| c.is_ascii_graphic() || c == ' ') => Ok(Some(key)),
+            Some(_) => Err(format!("{variable} holds a character that no key has. Set it again.")),
+            None if variable.chars().all(is_name) => Err(format!(
+                "the model {} needs a key, but {variable} is not set. Set it, or remove \
+                 api_key_env from the config if the server needs no key.",
+                self.name
+            )),
+            // Not repeated: this is most likely the key itself.
+            None => Err("api_key_env names no variable that is set. It takes the name of the \
+                         variable that holds the key, such as OPENAI_API_KEY."
+                .into()),
+        }
+        .map_err(SetupError)
+    }
+}
+
+impl Config {
+    /// The model to run. `chosen` is an entry of `[models]` or the name of a model.
+    pub fn model(
+        &self,
+        chosen: Option<&str>,
+        environment: &Environment,
+    ) -> Result<ModelConfig, SetupError> {
+        if let Some(entry) = chosen.and_then(|name| self.models.get(name)) {
+            return Ok(entry.clone());
+        }
+        if let Some(default) = self.models.get("default") {
+            let name = chosen.unwrap_or(&default.name).into();
+            return Ok(ModelConfig { name, ..default.clone() });
+        }
+        if !self.models.is_empty() {
+            let entries = self.models.keys().cloned().collect::<Vec<_>>().join(", ");
+            return Err(SetupError(format!(
+                "{} has no [models.default]. Add it, or pass --model with one of: {entries}.",
+                self.file_name()
+            )));
+        }
+
+        let is_set = |variable: &&str| environment.get(variable).is_some();
+        let (openai_key, _, openai_model) = HOSTED[0];
+        let key = Some(openai_key).filter(is_set);
+        let hosted = HOSTED.into_iter().find(|(variable, ..)| is_set(variable));
+        let (base_url, name, key) = match (environment.get("OPENAI_BASE_URL"), chosen, hosted) {
+            (Some(base_url), Some(name), _) => (base_url, name, key),
+            (Some(base_url), None, _) if key.is_some() => (base_url, openai_model, key),
+            (Some(_), None, _) => {
+                let advice = "OPENAI_BASE_URL is set, but no model is named. Pass --model NAME.";
+                return Err(SetupError(advice.into()));
+            }
+            (None, Some(name), _) => (OLLAMA, name, None),
+            (None, None, Some((variable, base_url, name))) => (base_url, name, Some(variable)),
+            (None, None, None) => {
+                return Err(SetupError(format!(
+                    "no model is set up. Pass --model NAME for a local Ollama, set OPENAI_API_KEY \
+                     or ANTHROPIC_API_KEY, or add [models.default] to {}. `spanloom demo` needs none.",
+                    self.file_name()
+                )));
+            }
+        };
+        let model = ModelConfig::new(base_url, name)
+            .map_err(|cause| SetupError(format!("OPENAI_BASE_URL: {cause}")))?;
+        Ok(ModelConfig { api_key_env: key.map(String::from), ..model })
+    }
+}
+
+pub(super) fn http_url(text: &str) -> Result<Url, String> {
+    Url::parse(text)
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"))
+        .ok_or_else(|| "expected an address that starts with http:// or https://".into())
+}
+
+fn base_url<'de, D: Deserializer<'de>>(input: D) -> Result<Url, D::Error> {
+    http_url(&String::deserialize(input)?).map_err(serde::de::Error::custom)
+}
+
+fn default_retries() -> u32 {
+    4
+}
+
+fn default_idle_timeout() -> Duration {
+    Duration::from_secs(5 * 60)
+}

@@ -1,0 +1,85 @@
+//! The runtime's own keys, and their removal from text.
+
+use std::cmp::Reverse;
+
+use percent_encoding::percent_decode_str;
+use serde_json::Value;
+use url::Url;
+
+use super::{Config, Environment, model::HOSTED};
+
+/// Local servers take any word as a key. Removing such a word would damage ordinary text.
+const SHORTEST_KEY: usize = 7;
+const PLACEHOLDERS: [&str; 6] =
+    ["anything", "api-key", "lm-studio", "not-needed", "placeholder", "whatever"];
+
+/// Parts of the names of headers and query parameters that carry credentials.
+const CREDENTIAL_NAMES: [&str; 8] =
+    ["auth", "cookie", "dsn", "key", "pass", "secret", "team", "token"];
+
+#[derive(Clone, Default)]
+pub struct Secrets(Vec<String>);
+
+impl Secrets {
+    /// Every credential that the config and the environment give Spanloom.
+    pub fn gather(config: &Config, environment: &Environment) -> Self {
+        let mut secrets = Self::default();
+        let configured = config.models.values().filter_map(|model| model.api_key_env.as_deref());
+        for variable in configured.chain(HOSTED.map(|(key, ..)| key)).chain(["SPANLOOM_TOKEN"]) {
+            secrets.add(environment.get(variable).unwrap_or_default());
+        }
+
+        let headers = ["OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS"];
+        for list in headers.into_iter().filter_map(|variable| environment.get(variable)) {
+            list.split(',').for_each(|pair| secrets.add_pair(pair));
+        }
+
+        let addresses = [
+            "OPENAI_BASE_URL",
+            "OTEL_EXPORTER_OTLP_ENDPOINT",
+            "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT",
+        ];
+        let urls = addresses.into_iter().filter_map(|name| Url::parse(environment.get(name)?).ok());
+        for url in urls.chain(config.models.values().map(|model| model.base_url.clone())) {
+            secrets
+                .add(&percent_decode_str(url.password().unwrap_or_default()).decode_utf8_lossy());
+            url.query().unwrap_or_default().split('&').for_each(|pair| secrets.add_pair(pair));
+        }
+        secrets
+    }
+
+    pub fn add(&mut self, key: &str) {
+        if key.len() >= SHORTEST_KEY && !PLACEHOLDERS.contains(&key) {
+            self.0.push(key.into());
+            // Longest first, so that a key that holds another goes whole.
+            self.0.sort_by_key(|key| Reverse(key.len()));
+        }
+    }
+
+    /// Adds the value of `name=value`, less a scheme such as `Bearer`, if the name is a credential's.
+    fn add_pair(&mut self, pair: &str) {
+        let Some((name, value)) = pair.split_once('=') else { return };
+        let name = name.to_lowercase();
+        if CREDENTIAL_NAMES.iter().any(|part| name.contains(part)) {
+            let value = percent_decode_str(value).decode_utf8_lossy();
+            self.add(value.split_whitespace().next_back().unwrap_or_default());
+        }
+    }
+
+    pub fn redact(&self, text: &mut String) {
+        for key in &self.0 {
+            if text.contains(key) {
+                *text = text.replace(key, "[redacted]");
+            }
+        }
+    }
+
+    pub fn redact_json(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => self.redact(text),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.redact_json(item)),
+            Value::Object(fields) => fields.values_mut().for_each(|field| self.redact_json(field)),
+            Value::Null | Value::Bool(_) | Value::Number(_) => {}
+        }
+    }
+}

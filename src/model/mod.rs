@@ -1,0 +1,214 @@
+//! Calling a model: one attempt at a time, streamed. Retrying is the caller's job.
+
+mod chat;
+mod error;
+mod sse;
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use reqwest::{Client, Response, header::CONTENT_TYPE};
+use url::Url;
+
+pub use chat::Draft;
+use error::Fault;
+pub use error::{ModelError, Retry};
+
+use crate::{
+    config::{ModelConfig, Secrets},
+    net,
+    types::{Body, Message, SetupError},
+};
+
+/// Bytes on the wire, where a token takes about 250.
+const LONGEST_REPLY: usize = 128 << 20;
+/// How much of a body is kept to explain an error.
+const LONGEST_ERROR: usize = 64 << 10;
+
+pub struct Model {
+    config: ModelConfig,
+    key: Option<String>,
+    secrets: Secrets,
+    url: Url,
+    http: Client,
+    reached: AtomicBool,
+    /// Cleared when the server rejects `stream_options`.
+    ask_for_usage: AtomicBool,
+}
+
+/// What a model is sent: a branch of the history, from its system message on.
+#[derive(Clone, Copy)]
+pub struct Prompt<'a> {
+    pub messages: &'a [Arc<Message>],
+    pub allow_tools: bool,
+}
+
+/// All that one attempt brought, whole or not.
+pub struct Reply {
+    pub body: Body,
+    pub finish_reason: Option<String>,
+    pub response_id: Option<String>,
+    pub response_model: Option<String>,
+    pub bill: Bill,
+    /// `None` if the server never began a reply.
+    pub first_chunk: Option<Duration>,
+    /// What had to be put right.
+    pub repairs: Vec<&'static str>,
+}
+
+/// What the server says a call used.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Bill {
+    pub input_tokens: Option<u32>,
+    pub output_tokens: Option<u32>,
+    pub cache_read_tokens: Option<u32>,
+    pub cache_creation_tokens: Option<u32>,
+    pub reasoning_tokens: Option<u32>,
+    pub cost_usd: Option<f64>,
+}
+
+impl Reply {
+    /// The server stopped the model before it was done.
+    pub fn cut_short(&self) -> Option<&'static str> {
+        match self.finish_reason.as_deref()? {
+            "length" => Some("the reply was cut off at the model's output limit"),
+            "content_filter" => Some("the reply was cut off by the provider's content filter"),
+            _ => None,
+        }
+    }
+}
+
+impl Model {
+    /// `secrets` are removed from the errors it returns, since servers quote the key they refuse.
+    pub fn new(
+        config: ModelConfig,
+        key: Option<&str>,
+        secrets: Secrets,
+    ) -> Result<Self, SetupError> {
+        let mut url = config.base_url.clone();
+        let base = url.path().trim_end_matches('/').trim_end_matches(chat::PATH);
+        url.set_path(&format!("{base}{}", chat::PATH));
+        let http =
+            net::client_for(&url).read_timeout(config.idle_timeout).build().map_err(|error| {
+                SetupError(format!(
+                    "cannot set up TLS: {}. Install the system's CA certificates.",
+                    net::root_cause(&error)
+                ))
+            })?;
+        let key = key.map(String::from);
+        Ok(Self {
+            config,
+            key,
+            secrets,
+            url,
+            http,
+            reached: false.into(),
+            ask_for_usage: true.into(),
+        })
+    }
+
+    pub fn config(&self) -> &ModelConfig {
+        &self.config
+    }
+
+    /// The convention's name for who serves the model. Any other server counts as OpenAI's API.
+    pub fn provider(&self) -> &'static str {
+        match self.url.host_str().unwrap_or_default() {
+            "api.anthropic.com" => "anthropic",
+            "api.deepseek.com" => "deepseek",
+            "api.groq.com" => "groq",
+            "api.mistral.ai" => "mistral_ai",
+            "api.x.ai" => "x_ai",
+            "generativelanguage.googleapis.com" => "gcp.gemini",
+            host if host.ends_with(".openai.azure.com") => "azure.ai.openai",
+            _ => "openai",
+        }
+    }
+
+    /// Makes one attempt. What arrives goes into `draft`, so it survives failure and cancellation.
+    pub async fn call(&self, prompt: Prompt<'_>, draft: &mut Draft) -> Result<(), ModelError> {
+        let ask_for_usage = self.ask_for_usage.load(Relaxed);
+        let Err(mut fault) = self.attempt(prompt, ask_for_usage, draft).await else {
+            return Ok(());
+        };
+        if let Fault::Reported { error, .. } = &mut fault {
+            self.secrets.redact_json(error);
+        }
+        let mut error = fault.explain(&self.config, self.reached.load(Relaxed));
+        if ask_for_usage && error.retry == Retry::Never && error.message.contains("stream_options")
+        {
+            self.ask_for_usage.store(false, Relaxed);
+            error.retry = Retry::Adapted;
+        }
+        Err(error)
+    }
+
+    async fn attempt(
+        &self,
+        prompt: Prompt<'_>,
+        ask_for_usage: bool,
+        draft: &mut Draft,
+    ) -> Result<(), Fault> {
+        let body = chat::encode(&self.config, prompt, ask_for_usage);
+        let mut request =
+            self.http.post(self.url.clone()).header(CONTENT_TYPE, "application/json").body(body);
+        if let Some(key) = &self.key {
+            request = request.bearer_auth(key);
+        }
+        let mut response = request.send().await.map_err(Fault::Transport)?;
+        self.reached.store(true, Relaxed);
+        if response.status().is_success() {
+            return read_reply(response, draft).await;
+        }
+        let mut body = Vec::new();
+        while body.len() < LONGEST_ERROR
+            && let Ok(Some(bytes)) = response.chunk().await
+        {
+            body.extend_from_slice(&bytes);
+        }
+        Err(Fault::from_response(response.status(), std::mem::take(response.headers_mut()), &body))
+    }
+}
+
+async fn read_reply(mut response: Response, draft: &mut Draft) -> Result<(), Fault> {
+    let mut decoder = sse::Decoder::default();
+    // Kept until the first event, because some servers answer a stream request with plain JSON.
+    let mut plain = Vec::new();
+    let mut received = 0;
+    while !draft.is_done() {
+        let bytes = match response.chunk().await {
+            Ok(Some(bytes)) => bytes,
+            Ok(None) => {
+                decoder.finish(|data| draft.add_event(data))?;
+                let is_stream = response
+                    .headers()
+                    .get(CONTENT_TYPE)
+                    .is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
+                return match draft.has_begun()
+                    || (is_stream && !plain.trim_ascii().starts_with(b"{"))
+                {
+                    true => draft.check_complete(),
+                    false => draft.add_whole(&plain),
+                };
+            }
+            Err(_) if draft.has_finished() => return Ok(()),
+            Err(error) => return Err(Fault::Transport(error)),
+        };
+        received += bytes.len();
+        if received > LONGEST_REPLY {
+            return Err(Fault::TooLong(LONGEST_REPLY));
+        }
+        decoder.feed(&bytes, |data| draft.add_event(data))?;
+        if !draft.has_begun() {
+            plain.extend_from_slice(&bytes);
+        }
+    }
+    // Only a body that was read to its end frees the connection for the next call.
+    let _ = tokio::time::timeout(Duration::from_millis(50), response.chunk()).await;
+    Ok(())
+}

@@ -1,0 +1,148 @@
+//! Queued rows as the SDK's spans, in batches sized by bytes.
+
+use std::{
+    collections::HashMap,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use anyhow::Result;
+use opentelemetry::{
+    InstrumentationScope, KeyValue, TraceFlags, Value,
+    trace::{Event, Link, SpanContext, Status, TraceState},
+};
+use opentelemetry_sdk::{
+    Resource,
+    trace::{SpanData, SpanEvents, SpanLinks},
+};
+
+use super::content;
+use crate::{
+    store::{QueueId, Queued, Recorder},
+    telemetry::{names, values},
+    types::{ConversationId, Kind, SpanId, SpanLink, SpanRecord, SpanStatus, TraceId},
+};
+
+/// Well under the 4 MiB that gRPC receivers accept.
+const BATCH_BYTES: usize = 1 << 20;
+const BATCH_SPANS: usize = 512;
+
+pub struct Batch {
+    pub resource: Resource,
+    pub spans: Vec<(QueueId, SpanData)>,
+}
+
+/// The spans that are next behind `cursor`. Content goes only where it was allowed when the
+/// span was recorded, and is allowed now.
+pub fn next_batch(
+    recorder: &Recorder,
+    cursor: QueueId,
+    content_allowed: bool,
+) -> Result<Option<Batch>> {
+    let reader = recorder.store().reader()?;
+    let Some(backlog) = reader.backlog(recorder, cursor, BATCH_SPANS)? else { return Ok(None) };
+    let scope =
+        InstrumentationScope::builder("spanloom").with_version(env!("CARGO_PKG_VERSION")).build();
+    let mut conversations: HashMap<TraceId, Option<ConversationId>> = HashMap::new();
+    let mut spans = Vec::new();
+    let mut bytes = 0;
+    for Queued { id, span, with_content } in backlog.spans {
+        let conversation = match conversations.get(&span.trace_id) {
+            Some(known) => *known,
+            None => *conversations
+                .entry(span.trace_id)
+                .or_insert(reader.trace(span.trace_id)?.conversation_id),
+        };
+        let content = (with_content && content_allowed)
+            .then(|| content::attributes(&reader, &span))
+            .transpose()?;
+        let data = span_data(span, conversation, content, scope.clone());
+        bytes += size(&data);
+        spans.push((id, data));
+        if bytes > BATCH_BYTES {
+            break;
+        }
+    }
+    let resource =
+        Resource::builder_empty().with_attributes(values::from_json(backlog.resource)).build();
+    Ok(Some(Batch { resource, spans }))
+}
+
+fn span_data(
+    span: SpanRecord,
+    conversation: Option<ConversationId>,
+    content: Option<Vec<KeyValue>>,
+    scope: InstrumentationScope,
+) -> SpanData {
+    let count = |tokens: Option<u64>| tokens.map(|tokens| Value::I64(tokens as i64));
+    // Jaeger takes any span with a `gen_ai.` attribute for a GenAI operation, which an iteration is not.
+    let conversation = conversation.filter(|_| span.kind != Kind::Iteration);
+    let columns = [
+        (names::KIND, Some(span.kind.as_str().into())),
+        (names::STATUS, Some(span.status.as_str().into())),
+        (names::OUTCOME, span.outcome.map(|outcome| outcome.as_str().into())),
+        (names::HELPER_ID, span.helper.map(|id| id.to_string().into())),
+        (names::ITERATION, span.iteration.map(|number| Value::I64(number.into()))),
+        (names::CONVERSATION_ID, conversation.map(|id| id.to_string().into())),
+        (names::INPUT_TOKENS, count(span.input_tokens)),
+        (names::OUTPUT_TOKENS, count(span.output_tokens)),
+    ];
+    let status = match span.status {
+        SpanStatus::Running | SpanStatus::Ok | SpanStatus::Cancelled => Status::Unset,
+        SpanStatus::Error | SpanStatus::Denied | SpanStatus::Interrupted => {
+            // An error's message can quote arguments or a prompt, so it counts as content.
+            let error_type = span.attribute(names::ERROR_TYPE);
+            let message = span.error.as_deref().filter(|_| content.is_some());
+            Status::error(message.or(error_type).unwrap_or(span.status.as_str()).to_owned())
+        }
+    };
+    let columns = columns.into_iter().filter_map(|(name, value)| Some(KeyValue::new(name, value?)));
+    let attributes =
+        values::from_json(span.attributes).chain(columns).chain(content.into_iter().flatten());
+
+    let mut events = SpanEvents::default();
+    events.events.extend(span.events.into_iter().map(|event| {
+        Event::new(event.name, time(event.at), values::from_json(event.attributes).collect(), 0)
+    }));
+    let mut links = SpanLinks::default();
+    links.links.extend(span.links.into_iter().map(|link| Link::with_context(context(link))));
+    SpanData {
+        span_context: context(SpanLink { trace_id: span.trace_id, span_id: span.span_id }),
+        parent_span_id: span.parent_span_id.unwrap_or(SpanId(0)).0.into(),
+        parent_span_is_remote: false,
+        span_kind: values::span_kind(span.otel_kind),
+        name: span.name.into(),
+        start_time: time(span.started_at),
+        end_time: time(span.ended_at.unwrap_or(span.started_at)),
+        attributes: attributes.collect(),
+        dropped_attributes_count: 0,
+        events,
+        links,
+        status,
+        instrumentation_scope: scope,
+    }
+}
+
+fn context(ids: SpanLink) -> SpanContext {
+    SpanContext::new(
+        ids.trace_id.0.into(),
+        ids.span_id.0.into(),
+        TraceFlags::SAMPLED,
+        false,
+        TraceState::NONE,
+    )
+}
+
+fn time(nanos: i64) -> SystemTime {
+    UNIX_EPOCH + Duration::from_nanos(nanos as u64)
+}
+
+/// A little over the span's encoded size.
+fn size(span: &SpanData) -> usize {
+    let attribute = |pair: &KeyValue| match &pair.value {
+        Value::String(text) => 48 + text.as_str().len(),
+        _ => 64,
+    };
+    256 + span.attributes.iter().map(attribute).sum::<usize>()
+        + 256 * span.events.len()
+        + 48 * span.links.len()
+}

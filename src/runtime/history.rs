@@ -1,0 +1,109 @@
+//! One agent's branch of the history tree. All it holds is recorded, and only that is sent.
+
+use std::sync::Arc;
+
+use super::Shared;
+use crate::{
+    store::Entry,
+    telemetry::Place,
+    types::{Body, Message, MessageId},
+};
+
+pub struct History {
+    shared: Arc<Shared>,
+    messages: Vec<Arc<Message>>,
+    estimate: u64,
+}
+
+/// A place in the tree that is set aside for a message, so that spans and later messages can
+/// point at it before it exists.
+#[derive(Clone, Copy)]
+pub struct Seat {
+    pub id: MessageId,
+    parent: Option<MessageId>,
+    root: MessageId,
+}
+
+impl Seat {
+    /// The seat of a new branch's system message.
+    pub fn root(shared: &Shared) -> Self {
+        let id = shared.recorder.new_message_id();
+        Self { id, parent: None, root: id }
+    }
+
+    pub fn next(self, shared: &Shared) -> Self {
+        Self { id: shared.recorder.new_message_id(), parent: Some(self.id), ..self }
+    }
+
+    /// Records the message, without the runtime's keys, as the work of the span at `producer`.
+    pub fn fill(self, shared: &Shared, producer: &Place, mut body: Body) -> Arc<Message> {
+        let calls = body
+            .calls
+            .iter_mut()
+            .flat_map(|call| [Some(&mut call.arguments), call.malformed.as_mut()]);
+        for text in [&mut body.text, &mut body.reasoning].into_iter().chain(calls.flatten()) {
+            shared.secrets.redact(text);
+        }
+        let Self { id, parent, root } = self;
+        let message = Arc::new(Message {
+            id,
+            parent,
+            root,
+            trace_id: producer.trace_id(),
+            span_id: producer.span_id(),
+            body,
+        });
+        shared.recorder.record(Entry::Message(message.clone()));
+        message
+    }
+}
+
+impl History {
+    pub fn new(shared: Arc<Shared>, system: Arc<Message>, first: Arc<Message>) -> Self {
+        let mut history = Self { shared, messages: Vec::new(), estimate: 0 };
+        history.adopt(system);
+        history.adopt(first);
+        history
+    }
+
+    pub fn messages(&self) -> &[Arc<Message>] {
+        &self.messages
+    }
+
+    pub fn head(&self) -> MessageId {
+        self.messages[self.messages.len() - 1].id
+    }
+
+    /// The seat after the newest message.
+    pub fn seat(&self) -> Seat {
+        Seat {
+            id: self.shared.recorder.new_message_id(),
+            parent: Some(self.head()),
+            root: self.messages[0].id,
+        }
+    }
+
+    /// Continues the branch with a message whose parent is the head.
+    pub fn adopt(&mut self, message: Arc<Message>) {
+        self.estimate += estimate_tokens(&message.body);
+        self.messages.push(message);
+    }
+
+    pub fn push(&mut self, producer: &Place, body: Body) {
+        self.adopt(self.seat().fill(&self.shared, producer, body));
+    }
+
+    /// A low estimate of the tokens in the branch.
+    pub fn estimate(&self) -> u64 {
+        self.estimate
+    }
+}
+
+/// Leaves out spaces and punctuation, which tokenisers can pack by the dozen.
+pub fn estimate_tokens(body: &Body) -> u64 {
+    let texts = body.calls.iter().map(|call| &call.arguments).chain([&body.text]);
+    let weight = |text: &String| {
+        text.bytes().filter(|byte| byte.is_ascii_alphanumeric() || *byte >= 0xc0).count()
+    };
+    texts.map(weight).sum::<usize>() as u64 / 4
+}

@@ -1,0 +1,161 @@
+//! The record: one SQLite file. All SQL is in this module.
+
+mod batch;
+mod columns;
+mod contents;
+mod messages;
+mod owners;
+mod queue;
+mod recorder;
+mod spans;
+mod traces;
+
+use std::{
+    fs::{self, File},
+    io,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use rusqlite::Connection;
+
+pub use batch::Entry;
+pub use owners::Owner;
+pub use queue::{Backlog, QueueId, Queued};
+pub use recorder::Recorder;
+
+use crate::types::SetupError;
+
+/// Each step takes the store from the format of its index to the next. Released steps never change.
+const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
+/// "SPLM", in the file's header.
+const APPLICATION_ID: i32 = 0x5350_4c4d;
+const DATABASE: &str = "spanloom.db";
+
+/// An opened data folder. Several processes may share one.
+#[derive(Clone, Debug)]
+pub struct Store {
+    folder: PathBuf,
+}
+
+/// A consistent view of the record, as it was at the first query.
+pub struct Reader {
+    connection: Connection,
+}
+
+impl Store {
+    /// Creates or upgrades the store, and closes the spans that dead processes left open.
+    pub fn open(folder: &Path) -> Result<Self, SetupError> {
+        let open = || {
+            let mut builder = fs::DirBuilder::new();
+            #[cfg(unix)]
+            std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+            builder.recursive(true).create(folder.join("locks"))?;
+            let store = Self { folder: folder.canonicalize()? };
+            store.migrate()?;
+            store.recover()?;
+            anyhow::Ok(store)
+        };
+        open().map_err(|error| unusable(folder, &error))
+    }
+
+    /// The data folder's real path.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub fn reader(&self) -> Result<Reader> {
+        let connection = self.connect()?;
+        connection.execute_batch("BEGIN")?;
+        Ok(Reader { connection })
+    }
+
+    /// The server's token, if one was generated.
+    pub fn token(&self) -> Option<String> {
+        let text = fs::read_to_string(self.folder.join("token")).ok()?;
+        Some(text.trim().to_owned()).filter(|token| !token.is_empty())
+    }
+
+    /// The server's token, generated on first use.
+    pub fn ensure_token(&self) -> Result<String> {
+        let _setup = self.lock_setup()?;
+        if let Some(token) = self.token() {
+            return Ok(token);
+        }
+        let mut random = [0; 16];
+        getrandom::fill(&mut random).context("the system gave no random bytes")?;
+        let token = format!("{:032x}", u128::from_ne_bytes(random));
+        io::Write::write_all(&mut private_file(&self.folder.join("token"))?, token.as_bytes())?;
+        Ok(token)
+    }
+
+    fn connect(&self) -> Result<Connection> {
+        let connection = Connection::open(self.folder.join(DATABASE))?;
+        connection.busy_timeout(Duration::from_secs(10))?;
+        connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = OFF")?;
+        Ok(connection)
+    }
+
+    fn migrate(&self) -> Result<()> {
+        let _setup = self.lock_setup()?;
+        let path = self.folder.join(DATABASE);
+        // Closing a file drops this process's SQLite locks on it, so an existing one is left alone.
+        if !path.exists() {
+            private_file(&path)?;
+        }
+        let mut connection = self.connect()?;
+        let (application, format, tables): (i32, usize, u32) = connection.query_row(
+            "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
+             FROM pragma_application_id, pragma_user_version",
+            [],
+            |row| row.try_into(),
+        )?;
+        ensure!(
+            application == APPLICATION_ID || tables == 0,
+            "{DATABASE} is another program's database"
+        );
+        let Some(steps) = MIGRATIONS.get(format..) else {
+            bail!("its store has format {format}, and needs a newer Spanloom than this one");
+        };
+        if steps.is_empty() {
+            return Ok(());
+        }
+
+        connection.pragma_update(None, "page_size", 8192)?;
+        let mode: String =
+            connection.query_row("PRAGMA journal_mode = WAL", [], |row| row.get(0))?;
+        ensure!(mode == "wal", "its file system does not support SQLite's write-ahead log");
+        let transaction = connection.transaction()?;
+        steps.iter().try_for_each(|step| transaction.execute_batch(step))?;
+        transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+        transaction.pragma_update(None, "user_version", MIGRATIONS.len())?;
+        Ok(transaction.commit()?)
+    }
+
+    fn lock_setup(&self) -> io::Result<File> {
+        let file = private_file(&self.lock_path("setup"))?;
+        file.lock()?;
+        Ok(file)
+    }
+
+    fn lock_path(&self, name: &str) -> PathBuf {
+        self.folder.join("locks").join(name)
+    }
+}
+
+fn unusable(folder: &Path, error: &anyhow::Error) -> SetupError {
+    SetupError(format!(
+        "cannot use the data folder {}: {error}. Name a folder that Spanloom can write to with \
+         --data or SPANLOOM_DATA.",
+        folder.display()
+    ))
+}
+
+/// Opens a file for writing. A new one can be read by its owner alone.
+fn private_file(path: &Path) -> io::Result<File> {
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.write(true).create(true).truncate(false).open(path)
+}

@@ -1,0 +1,153 @@
+//! The `spans` table.
+
+use std::ops::RangeInclusive;
+
+use anyhow::Result;
+use rusqlite::{Connection, Row, params};
+
+use super::{
+    Reader,
+    columns::{from_json, to_json},
+    traces::{hex_prefix, only_match},
+};
+use crate::types::{NotFound, SpanId, SpanRecord, TraceId};
+
+/// The columns that [`from_row`] reads, in its order.
+macro_rules! select_spans {
+    ($details:literal, $rest:literal) => {
+        concat!(
+            "SELECT span_id, parent_span_id, kind, otel_kind, name, summary, spans.status, outcome,
+                    error, helper, iteration, spans.started_at, spans.ended_at, input, output,
+                    spans.input_tokens, spans.output_tokens, ",
+            $details,
+            " FROM spans ",
+            $rest
+        )
+    };
+}
+
+/// The row ids that a trace's spans can have.
+pub fn rows_of(trace: i64) -> RangeInclusive<i64> {
+    trace << 32..=trace << 32 | 0xffff_ffff
+}
+
+/// Adds the span as row `id`, or completes that row if it is open.
+pub fn upsert(connection: &Connection, id: i64, owner: i64, span: &SpanRecord) -> Result<()> {
+    let mut upsert = connection.prepare_cached(
+        "INSERT INTO spans (id, owner, span_id, parent_span_id, kind, otel_kind, name, summary,
+                            status, outcome, error, helper, iteration, started_at, ended_at, input,
+                            output, input_tokens, output_tokens, attributes, events, links)
+         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+         ON CONFLICT (id) DO UPDATE
+         SET status = excluded.status, outcome = excluded.outcome, error = excluded.error,
+             ended_at = excluded.ended_at, output = excluded.output,
+             input_tokens = excluded.input_tokens, output_tokens = excluded.output_tokens,
+             attributes = excluded.attributes, events = excluded.events, links = excluded.links
+         WHERE ended_at IS NULL",
+    )?;
+    upsert.execute(params![
+        id,
+        owner,
+        span.span_id,
+        span.parent_span_id,
+        span.kind,
+        span.otel_kind,
+        span.name,
+        span.summary,
+        span.status,
+        span.outcome,
+        span.error,
+        span.helper,
+        span.iteration,
+        span.started_at,
+        span.ended_at,
+        span.input,
+        span.output,
+        span.input_tokens,
+        span.output_tokens,
+        to_json(&span.attributes, span.attributes.is_empty())?,
+        to_json(&span.events, span.events.is_empty())?,
+        to_json(&span.links, span.links.is_empty())?,
+    ])?;
+    Ok(())
+}
+
+pub fn row_of(connection: &Connection, trace: i64, span_id: SpanId) -> Result<i64> {
+    let mut select =
+        connection.prepare_cached("SELECT id FROM spans WHERE span_id = ? AND trace = ?")?;
+    Ok(select.query_row((span_id, trace), |row| row.get(0))?)
+}
+
+pub fn get(connection: &Connection, id: i64) -> Result<SpanRecord> {
+    let mut select = connection.prepare_cached(select_spans!(
+        "attributes, events, links, trace_id",
+        "JOIN traces ON traces.id = trace WHERE spans.id = ?"
+    ))?;
+    let mut rows = select.query([id])?;
+    let row = rows.next()?.ok_or(rusqlite::Error::QueryReturnedNoRows)?;
+    from_row(row, row.get(20)?)
+}
+
+fn from_row(row: &Row<'_>, trace_id: TraceId) -> Result<SpanRecord> {
+    let json = |column: usize| anyhow::Ok(row.get_ref(column)?.as_str_or_null()?);
+    Ok(SpanRecord {
+        trace_id,
+        span_id: row.get(0)?,
+        parent_span_id: row.get(1)?,
+        kind: row.get(2)?,
+        otel_kind: row.get(3)?,
+        name: row.get(4)?,
+        summary: row.get(5)?,
+        status: row.get(6)?,
+        outcome: row.get(7)?,
+        error: row.get(8)?,
+        helper: row.get(9)?,
+        iteration: row.get(10)?,
+        started_at: row.get(11)?,
+        ended_at: row.get(12)?,
+        input: row.get(13)?,
+        output: row.get(14)?,
+        input_tokens: row.get(15)?,
+        output_tokens: row.get(16)?,
+        attributes: from_json(json(17)?)?,
+        events: from_json(json(18)?)?,
+        links: from_json(json(19)?)?,
+    })
+}
+
+impl Reader {
+    /// A trace's spans in the order they started. For speed, none has its links, and only
+    /// agents have their attributes.
+    pub fn skeleton(&self, trace_id: TraceId) -> Result<Vec<SpanRecord>> {
+        let rows = rows_of(self.trace_row(trace_id)?);
+        let mut select = self.connection.prepare(select_spans!(
+            "iif(kind = 'agent', attributes, NULL), events, NULL",
+            "WHERE id BETWEEN ? AND ? ORDER BY id"
+        ))?;
+        select.query_and_then([rows.start(), rows.end()], |row| from_row(row, trace_id))?.collect()
+    }
+
+    pub fn span(&self, trace_id: TraceId, span_id: SpanId) -> Result<SpanRecord> {
+        get(&self.connection, row_of(&self.connection, self.trace_row(trace_id)?, span_id)?)
+    }
+
+    /// The trace's first span: its request.
+    pub fn root_span(&self, trace_id: TraceId) -> Result<SpanRecord> {
+        get(&self.connection, *rows_of(self.trace_row(trace_id)?).start())
+    }
+
+    /// The span of a trace whose id starts with `prefix`.
+    pub fn find_span(&self, trace_id: TraceId, prefix: &str) -> Result<SpanId> {
+        let missing = || {
+            NotFound(format!(
+                "trace {trace_id} has no span {prefix:?}. `spanloom show` lists its spans."
+            ))
+        };
+        let (from, to) = hex_prefix(prefix).ok_or_else(missing)?;
+        let mut select = self.connection.prepare(
+            "SELECT span_id FROM spans WHERE span_id BETWEEN ? AND ? AND trace = ? LIMIT 2",
+        )?;
+        let found = select.query_map((from, to, self.trace_row(trace_id)?), |row| row.get(0))?;
+        Ok(only_match(prefix, found.collect::<Result<_, _>>()?)?.ok_or_else(missing)?)
+    }
+}

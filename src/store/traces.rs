@@ -1,0 +1,200 @@
+//! The `traces` table.
+
+use std::{
+    fmt::Display,
+    path::Path,
+    time::{Duration, UNIX_EPOCH},
+};
+
+use anyhow::Result;
+use rusqlite::{Connection, OptionalExtension, Row, params};
+
+use super::{Reader, spans};
+use crate::types::{
+    Kind, NotFound, RunStatus, SetupError, SpanRecord, TraceId, TraceSummary, Usage, millis_between,
+};
+
+const SUMMARIES: &str = "
+    SELECT trace_id, conversation_id, workspace, title, status, started_at, ended_at, span_count,
+           helper_count, input_tokens, output_tokens, unreported_calls FROM traces";
+
+/// A trace's row while a transaction adds spans to it.
+pub struct Totals {
+    pub row: i64,
+    span_count: i64,
+    helper_count: u32,
+    usage: Usage,
+}
+
+impl Totals {
+    /// Reads the trace's row, adding it if the trace is new.
+    pub fn load(connection: &Connection, trace_id: TraceId) -> Result<Self> {
+        let mut select = connection.prepare_cached(
+            "SELECT id, span_count, helper_count, input_tokens, output_tokens, unreported_calls
+             FROM traces WHERE trace_id = ?",
+        )?;
+        let known = select.query_row([trace_id], |row| {
+            Ok(Self {
+                row: row.get(0)?,
+                span_count: row.get(1)?,
+                helper_count: row.get(2)?,
+                usage: usage(row, 3)?,
+            })
+        });
+        if let Some(totals) = known.optional()? {
+            return Ok(totals);
+        }
+        let row = connection
+            .prepare_cached("INSERT INTO traces (trace_id) VALUES (?)")?
+            .insert([trace_id])?;
+        Ok(Self { row, span_count: 0, helper_count: 0, usage: Usage::default() })
+    }
+
+    /// Counts a span that has started, and returns the row for it.
+    pub fn start(&mut self, connection: &Connection, span: &SpanRecord) -> Result<i64> {
+        if span.kind == Kind::Request {
+            connection
+                .prepare_cached("UPDATE traces SET title = ?, started_at = ? WHERE id = ?")?
+                .execute((
+                    span.summary.as_deref().unwrap_or_default(),
+                    span.started_at,
+                    self.row,
+                ))?;
+        }
+        self.helper_count += u32::from(span.helper == Some(span.span_id));
+        self.span_count += 1;
+        Ok(spans::rows_of(self.row).start() + self.span_count - 1)
+    }
+
+    /// Counts a span that has ended.
+    pub fn end(&mut self, connection: &Connection, span: &SpanRecord) -> Result<()> {
+        if span.kind == Kind::Request {
+            connection
+                .prepare_cached("UPDATE traces SET status = ?, ended_at = ? WHERE id = ?")?
+                .execute((span.outcome.unwrap_or(RunStatus::Interrupted), span.ended_at, self.row))?;
+        }
+        self.usage += span.usage();
+        Ok(())
+    }
+
+    pub fn save(&self, connection: &Connection) -> Result<()> {
+        let Usage { input_tokens, output_tokens, unreported_calls } = self.usage;
+        let mut update = connection.prepare_cached(
+            "UPDATE traces SET span_count = ?, helper_count = ?, input_tokens = ?, output_tokens = ?,
+                               unreported_calls = ? WHERE id = ?",
+        )?;
+        update.execute(params![
+            self.span_count,
+            self.helper_count,
+            input_tokens,
+            output_tokens,
+            unreported_calls,
+            self.row
+        ])?;
+        Ok(())
+    }
+}
+
+impl Reader {
+    /// Up to `limit` traces, newest first, starting after the trace `before`.
+    pub fn traces(&self, limit: u32, before: Option<TraceId>) -> Result<Vec<TraceSummary>> {
+        let mut select = self.connection.prepare(&format!(
+            "{SUMMARIES} WHERE span_count > 0 AND (started_at, id) < (?, ?)
+             ORDER BY started_at DESC, id DESC LIMIT ?"
+        ))?;
+        let (started_at, id): (i64, i64) = match before {
+            Some(trace_id) => self.connection.query_row(
+                "SELECT started_at, id FROM traces WHERE id = ?",
+                [self.trace_row(trace_id)?],
+                |row| row.try_into(),
+            )?,
+            None => (i64::MAX, 0),
+        };
+        Ok(select.query_map((started_at, id, limit), summary)?.collect::<Result<_, _>>()?)
+    }
+
+    pub fn trace(&self, trace_id: TraceId) -> Result<TraceSummary> {
+        let mut select = self.connection.prepare_cached(&format!("{SUMMARIES} WHERE id = ?"))?;
+        Ok(select.query_row([self.trace_row(trace_id)?], summary)?)
+    }
+
+    /// The newest trace of a workspace.
+    pub fn last_trace(&self, workspace: &Path) -> Result<TraceId> {
+        let newest = self.connection.query_row(
+            "SELECT trace_id FROM traces WHERE workspace = ? ORDER BY started_at DESC LIMIT 1",
+            [workspace.to_string_lossy()],
+            |row| row.get(0),
+        );
+        let advice = "`spanloom traces` lists the traces of every workspace";
+        let missing =
+            || NotFound(format!("nothing has run in {} yet. {advice}.", workspace.display()));
+        Ok(newest.optional()?.ok_or_else(missing)?)
+    }
+
+    /// The trace whose id starts with `prefix`.
+    pub fn find_trace(&self, prefix: &str) -> Result<TraceId> {
+        let range = hex_prefix(prefix).ok_or_else(|| no_trace(prefix))?;
+        let mut select = self
+            .connection
+            .prepare("SELECT trace_id FROM traces WHERE trace_id BETWEEN ? AND ? LIMIT 2")?;
+        let found = select.query_map(range, |row| row.get(0))?.collect::<Result<_, _>>()?;
+        Ok(only_match(prefix, found)?.ok_or_else(|| no_trace(prefix))?)
+    }
+
+    pub(super) fn trace_row(&self, trace_id: TraceId) -> Result<i64> {
+        let mut select =
+            self.connection.prepare_cached("SELECT id FROM traces WHERE trace_id = ?")?;
+        Ok(select
+            .query_row([trace_id], |row| row.get(0))
+            .optional()?
+            .ok_or_else(|| no_trace(trace_id))?)
+    }
+}
+
+fn summary(row: &Row<'_>) -> rusqlite::Result<TraceSummary> {
+    let (started_at, ended_at): (i64, Option<i64>) = (row.get(5)?, row.get(6)?);
+    let start = UNIX_EPOCH + Duration::from_nanos(started_at as u64);
+    Ok(TraceSummary {
+        trace_id: row.get(0)?,
+        conversation_id: row.get(1)?,
+        workspace: row.get(2)?,
+        title: row.get(3)?,
+        status: row.get(4)?,
+        started_at: humantime::format_rfc3339_millis(start).to_string(),
+        duration_ms: ended_at.map(|ended_at| millis_between(started_at, ended_at)),
+        span_count: row.get(7)?,
+        helper_count: row.get(8)?,
+        usage: usage(row, 9)?,
+    })
+}
+
+fn usage(row: &Row<'_>, first: usize) -> rusqlite::Result<Usage> {
+    Ok(Usage {
+        input_tokens: row.get(first)?,
+        output_tokens: row.get(first + 1)?,
+        unreported_calls: row.get(first + 2)?,
+    })
+}
+
+fn no_trace(name: impl Display) -> NotFound {
+    NotFound(format!("there is no trace \"{name}\". `spanloom traces` lists them."))
+}
+
+/// The bounds of the ids that start with `prefix`, if it is hex.
+pub(super) fn hex_prefix(prefix: &str) -> Option<(String, String)> {
+    let is_hex = !prefix.is_empty() && prefix.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let prefix = prefix.to_lowercase();
+    is_hex.then(|| (prefix.clone(), prefix + "g"))
+}
+
+pub(super) fn only_match<T: Display + Copy>(
+    prefix: &str,
+    found: Vec<T>,
+) -> Result<Option<T>, SetupError> {
+    match found[..] {
+        [first, second, ..] => Err(SetupError(format!(
+            "{prefix:?} starts both {first} and {second}. Give more of the id."
+        ))),
+        _ => Ok(found.first().copied()),
+    }
+}

@@ -1,0 +1,61 @@
+//! Attribute and event names: the GenAI conventions of OpenTelemetry 1.41, and ours under `spanloom.`.
+
+pub const OPERATION: &str = "gen_ai.operation.name";
+pub const PROVIDER: &str = "gen_ai.provider.name";
+pub const CONVERSATION_ID: &str = "gen_ai.conversation.id";
+pub const WORKFLOW_NAME: &str = "gen_ai.workflow.name";
+pub const AGENT_NAME: &str = "gen_ai.agent.name";
+pub const TOOL_NAME: &str = "gen_ai.tool.name";
+pub const TOOL_TYPE: &str = "gen_ai.tool.type";
+pub const TOOL_CALL_ID: &str = "gen_ai.tool.call.id";
+pub const REQUEST_PREFIX: &str = "gen_ai.request.";
+pub const REQUEST_MODEL: &str = "gen_ai.request.model";
+pub const REQUEST_STREAM: &str = "gen_ai.request.stream";
+pub const RESPONSE_ID: &str = "gen_ai.response.id";
+pub const RESPONSE_MODEL: &str = "gen_ai.response.model";
+pub const FINISH_REASONS: &str = "gen_ai.response.finish_reasons";
+pub const TIME_TO_FIRST_CHUNK: &str = "gen_ai.response.time_to_first_chunk";
+pub const INPUT_TOKENS: &str = "gen_ai.usage.input_tokens";
+pub const OUTPUT_TOKENS: &str = "gen_ai.usage.output_tokens";
+pub const CACHE_READ_TOKENS: &str = "gen_ai.usage.cache_read.input_tokens";
+pub const CACHE_CREATION_TOKENS: &str = "gen_ai.usage.cache_creation.input_tokens";
+pub const REASONING_TOKENS: &str = "gen_ai.usage.reasoning.output_tokens";
+pub const SERVER_ADDRESS: &str = "server.address";
+pub const SERVER_PORT: &str = "server.port";
+pub const ERROR_TYPE: &str = "error.type";
+
+// Content. The exporter adds these from the messages, when content export is on.
+pub const SYSTEM_INSTRUCTIONS: &str = "gen_ai.system_instructions";
+pub const INPUT_MESSAGES: &str = "gen_ai.input.messages";
+pub const OUTPUT_MESSAGES: &str = "gen_ai.output.messages";
+pub const TOOL_DEFINITIONS: &str = "gen_ai.tool.definitions";
+pub const TOOL_ARGUMENTS: &str = "gen_ai.tool.call.arguments";
+pub const TOOL_RESULT: &str = "gen_ai.tool.call.result";
+pub const SUMMARY: &str = "spanloom.summary";
+pub const CONTENT_CUT: &str = "spanloom.content.cut";
+
+pub const KIND: &str = "spanloom.kind";
+pub const STATUS: &str = "spanloom.status";
+pub const OUTCOME: &str = "spanloom.outcome";
+pub const ITERATION: &str = "spanloom.iteration";
+pub const MAX_ITERATIONS: &str = "spanloom.max_iterations";
+pub const HELPER_ID: &str = "spanloom.helper.id";
+pub const HELPER_NUMBER: &str = "spanloom.helper.number";
+pub const HELPER_DEPTH: &str = "spanloom.helper.depth";
+pub const HELPER_TIMEOUT: &str = "spanloom.helper.timeout";
+pub const ATTEMPT: &str = "spanloom.attempt";
+pub const RETRY_DELAY: &str = "spanloom.retry.delay";
+pub const TOOL_CHOICE: &str = "spanloom.tool_choice";
+pub const COST_USD: &str = "spanloom.cost_usd";
+
+// These carry a span's messages and error to the store, and go no further.
+pub const INPUT_MESSAGE: &str = "spanloom.message.input";
+pub const OUTPUT_MESSAGE: &str = "spanloom.message.output";
+pub const ERROR_MESSAGE: &str = "spanloom.message.error";
+
+/// An event: something irregular from the model or its server was put right.
+pub const REPAIR: &str = "spanloom.repair";
+/// An event: the step's result may be incomplete.
+pub const WARNING: &str = "spanloom.warning";
+/// What an event has to say. It holds no content.
+pub const DETAIL: &str = "spanloom.detail";

@@ -1,0 +1,111 @@
+//! The span processor that feeds the store.
+
+use std::{fmt, time::Duration};
+
+use opentelemetry::{Context, KeyValue, Value, trace::SpanContext};
+use opentelemetry_sdk::{
+    error::OTelSdkResult,
+    trace::{Span, SpanData, SpanProcessor},
+};
+
+use super::{names, values};
+use crate::{
+    store::{Entry, Recorder},
+    types::{
+        Attributes, Kind, MessageId, SpanEvent, SpanId, SpanLink, SpanRecord, SpanStatus, TraceId,
+        unix_nanos,
+    },
+};
+
+pub struct StoreProcessor(pub Recorder);
+
+impl SpanProcessor for StoreProcessor {
+    fn on_start(&self, span: &mut Span, _: &Context) {
+        if let Some(data) = span.exported_data() {
+            self.0.record(Entry::SpanStarted(record(data, false)));
+        }
+    }
+
+    fn on_end(&self, data: SpanData) {
+        self.0.record(Entry::SpanEnded(record(data, true)));
+    }
+
+    // Nothing waits here: the recorder's owner flushes and closes it.
+    fn force_flush(&self) -> OTelSdkResult {
+        Ok(())
+    }
+
+    fn shutdown_with_timeout(&self, _: Duration) -> OTelSdkResult {
+        Ok(())
+    }
+}
+
+impl fmt::Debug for StoreProcessor {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("StoreProcessor")
+    }
+}
+
+pub(super) fn ids(context: &SpanContext) -> SpanLink {
+    SpanLink {
+        trace_id: TraceId(u128::from_be_bytes(context.trace_id().to_bytes())),
+        span_id: SpanId(u64::from_be_bytes(context.span_id().to_bytes())),
+    }
+}
+
+/// The span as a row: attributes that have a column move into it.
+fn record(data: SpanData, ended: bool) -> Box<SpanRecord> {
+    let SpanLink { trace_id, span_id } = ids(&data.span_context);
+    let parent = u64::from_be_bytes(data.parent_span_id.to_bytes());
+    let event = |event: opentelemetry::trace::Event| SpanEvent {
+        name: event.name.into(),
+        at: unix_nanos(event.timestamp),
+        attributes: values::to_json(event.attributes),
+    };
+    let mut span = Box::new(SpanRecord {
+        trace_id,
+        span_id,
+        parent_span_id: (parent != 0).then_some(SpanId(parent)),
+        kind: Kind::Other,
+        otel_kind: values::stored_kind(&data.span_kind),
+        name: data.name.into(),
+        summary: None,
+        // A span that is dropped without a status was cut short.
+        status: if ended { SpanStatus::Interrupted } else { SpanStatus::Running },
+        outcome: None,
+        error: None,
+        helper: None,
+        iteration: None,
+        started_at: unix_nanos(data.start_time),
+        ended_at: ended.then(|| unix_nanos(data.end_time)),
+        input: None,
+        output: None,
+        input_tokens: None,
+        output_tokens: None,
+        attributes: Attributes::new(),
+        events: data.events.into_iter().map(event).collect(),
+        links: data.links.iter().map(|link| ids(&link.span_context)).collect(),
+    });
+
+    for KeyValue { key, value, .. } in data.attributes {
+        match (key.as_str(), value) {
+            (names::KIND, kind) => span.kind = kind.as_str().parse().unwrap_or(span.kind),
+            (names::STATUS, status) => span.status = status.as_str().parse().unwrap_or(span.status),
+            (names::OUTCOME, outcome) => span.outcome = outcome.as_str().parse().ok(),
+            (names::HELPER_ID, helper) => span.helper = helper.as_str().parse().ok(),
+            (names::SUMMARY, Value::String(text)) => span.summary = Some(text.into()),
+            (names::ERROR_MESSAGE, Value::String(text)) => span.error = Some(text.into()),
+            (names::ITERATION, Value::I64(number)) => span.iteration = number.try_into().ok(),
+            (names::INPUT_MESSAGE, Value::I64(id)) => span.input = Some(MessageId(id)),
+            (names::OUTPUT_MESSAGE, Value::I64(id)) => span.output = Some(MessageId(id)),
+            (names::INPUT_TOKENS, Value::I64(count)) => span.input_tokens = count.try_into().ok(),
+            (names::OUTPUT_TOKENS, Value::I64(count)) => span.output_tokens = count.try_into().ok(),
+            (_, value) => drop(span.attributes.insert(key.into(), values::json_value(value))),
+        }
+    }
+    // A helper's id is its own span's, which nobody knew before the start.
+    if span.attributes.contains_key(names::HELPER_NUMBER) {
+        span.helper = Some(span_id);
+    }
+    span
+}

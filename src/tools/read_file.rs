@@ -1,0 +1,76 @@
+//! `read_file`: a file's text, or a range of its lines.
+
+use std::{sync::Arc, time::Instant};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{PAGE, Tool, ToolError, Workspace, parse_arguments, spec};
+use crate::types::ToolSpec;
+
+pub struct ReadFile(pub Arc<Workspace>);
+
+#[derive(Deserialize)]
+struct Arguments {
+    path: String,
+    start_line: Option<usize>,
+    end_line: Option<usize>,
+}
+
+impl Tool for ReadFile {
+    fn spec(&self) -> ToolSpec {
+        let properties = json!({
+            "path": {"type": "string", "description": "Relative path"},
+            "start_line": {"type": "integer"},
+            "end_line": {"type": "integer"},
+        });
+        spec("read_file", "Read a text file.", properties, &["path"])
+    }
+
+    fn run(&self, arguments: Value, _: Instant) -> Result<String, ToolError> {
+        let Arguments { path, start_line, end_line } = parse_arguments(arguments)?;
+        let text = self.0.read_text(&self.0.resolve(&path)?)?;
+        if text.is_empty() {
+            return Ok("[empty file]".into());
+        }
+        // Models send 0 to mean "no bound".
+        let first = start_line.unwrap_or(1).max(1);
+        let last = end_line.filter(|line| *line > 0).unwrap_or(usize::MAX);
+        if last < first {
+            return Err(ToolError::Arguments("end_line is before start_line".into()));
+        }
+        if first == 1 && last == usize::MAX && text.len() <= PAGE {
+            return Ok(text);
+        }
+        page(&text, first, last)
+    }
+}
+
+/// The lines `first..=last`, or as many as fit, and a note of where they lie in the file.
+fn page(text: &str, first: usize, last: usize) -> Result<String, ToolError> {
+    let total = text.lines().count();
+    if first > total {
+        return Err(ToolError::Arguments(format!(
+            "start_line is past the end: the file has {total} lines"
+        )));
+    }
+    let mut page = String::new();
+    let mut shown = first;
+    for (number, line) in (1..=last).zip(text.lines()).skip(first - 1) {
+        if number > first && page.len() + line.len() > PAGE {
+            break;
+        }
+        let end = line.floor_char_boundary(PAGE);
+        page.push_str(&line[..end]);
+        if end < line.len() {
+            page.push_str("\n[this line is cut; search_files finds text in the rest]");
+        }
+        page.push('\n');
+        shown = number;
+    }
+    let more = match shown < last.min(total) {
+        true => format!("; for more, use start_line {}", shown + 1),
+        false => String::new(),
+    };
+    Ok(format!("{page}[lines {first}-{shown} of {total}{more}]"))
+}

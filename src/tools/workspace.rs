@@ -1,0 +1,227 @@
+//! The one way tools reach files: inside the workspace, and never secrets or Spanloom's own.
+
+use std::{
+    io::{self, Read},
+    path::{Component, Path, PathBuf},
+    time::Instant,
+};
+
+use cap_std::{ambient_authority, fs::Dir};
+use globset::GlobBuilder;
+use ignore::WalkBuilder;
+
+use super::{
+    ToolError,
+    secret_files::{SecretFiles, holds_private_key},
+};
+use crate::{config::Secrets, types::SetupError};
+
+const LARGEST_FILE: u64 = 128 << 20;
+
+pub struct Workspace {
+    /// Opens nothing outside `root`, whether by `..` or by a link.
+    dir: Dir,
+    root: PathBuf,
+    /// The data folder and the config, where they lie inside `root`.
+    reserved: Vec<PathBuf>,
+    secret_files: SecretFiles,
+    secrets: Secrets,
+}
+
+impl Workspace {
+    /// `root` is a real path. Nothing at or under `reserved` can be reached.
+    pub fn open(
+        root: &Path,
+        reserved: &[&Path],
+        secret_patterns: &[String],
+        secrets: Secrets,
+    ) -> Result<Self, SetupError> {
+        let dir = Dir::open_ambient_dir(root, ambient_authority()).map_err(|error| {
+            SetupError(format!(
+                "cannot open the workspace {}: {error}. Name a folder with --workspace.",
+                root.display()
+            ))
+        })?;
+        let reserved: Vec<PathBuf> =
+            reserved.iter().filter_map(|path| path.canonicalize().ok()).collect();
+        if let Some(folder) = reserved.iter().find(|path| root.starts_with(path)) {
+            return Err(SetupError(format!(
+                "the workspace lies in the data folder {}, which tools may not read. Name another \
+                 with --workspace or --data.",
+                folder.display()
+            )));
+        }
+        let reserved = reserved
+            .iter()
+            .filter_map(|path| Some(path.strip_prefix(root).ok()?.to_owned()))
+            .collect();
+        Ok(Self {
+            dir,
+            root: root.into(),
+            reserved,
+            secret_files: SecretFiles::new(secret_patterns)?,
+            secrets,
+        })
+    }
+
+    /// The real place of a path that a model gave, relative to the root.
+    pub(super) fn resolve(&self, given: &str) -> Result<PathBuf, ToolError> {
+        let path = Path::new(given);
+        let path: PathBuf = path
+            .strip_prefix(&self.root)
+            .unwrap_or(path)
+            .components()
+            .filter(|part| *part != Component::CurDir)
+            .collect();
+        if path.has_root() {
+            return Err(outside(given));
+        }
+        // Both the name given and the file it leads to count, since either may be a link.
+        self.check(&path)?;
+        let real = self
+            .dir
+            .canonicalize(Path::new(".").join(path))
+            .map_err(|error| explain(given, &error))?;
+        let real: PathBuf = real.components().filter(|part| *part != Component::CurDir).collect();
+        self.check(&real)?;
+        Ok(real)
+    }
+
+    fn check(&self, path: &Path) -> Result<(), ToolError> {
+        // Compared without case, as some file systems do.
+        let is_under = |reserved: &PathBuf| {
+            let mut parts = path.iter();
+            reserved
+                .iter()
+                .all(|part| parts.next().is_some_and(|other| other.eq_ignore_ascii_case(part)))
+        };
+        if self.reserved.iter().any(is_under) {
+            return Err(ToolError::Denied(format!(
+                "{} is Spanloom's own data or config",
+                path.display()
+            )));
+        }
+        if self.secret_files.include(path) {
+            return Err(ToolError::Denied(format!(
+                "{} may hold secrets, so it cannot be read",
+                path.display()
+            )));
+        }
+        Ok(())
+    }
+
+    /// A resolved file's text, with `\n` line ends and without the runtime's keys.
+    pub(super) fn read_text(&self, path: &Path) -> Result<String, ToolError> {
+        let name = path.to_string_lossy();
+        let refuse = |why: &str| Err(ToolError::Failed(format!("{name} {why}")));
+        let failed = |error: io::Error| explain(&name, &error);
+        // Looked at before it is opened, because opening a pipe waits for a writer.
+        let metadata = self.dir.metadata(Path::new(".").join(path)).map_err(failed)?;
+        if metadata.is_dir() {
+            return Err(ToolError::Failed(format!("{name:?} is a folder. Use list_files")));
+        } else if !metadata.is_file() {
+            return refuse("is not a regular file");
+        } else if metadata.len() > LARGEST_FILE {
+            return refuse(&format!("is larger than {} MiB", LARGEST_FILE >> 20));
+        }
+        let mut bytes = Vec::with_capacity(metadata.len() as usize + 1);
+        self.dir
+            .open(path)
+            .and_then(|file| file.take(LARGEST_FILE).read_to_end(&mut bytes))
+            .map_err(failed)?;
+
+        let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+        if malformed || text.contains('\0') {
+            return refuse("is not UTF-8 text: it is binary, or must be saved as UTF-8");
+        }
+        if holds_private_key(&text) {
+            return Err(ToolError::Denied(format!(
+                "{name} holds a private key, so it cannot be read"
+            )));
+        }
+        let mut text = if text.contains('\r') {
+            text.replace("\r\n", "\n").replace('\r', "\n")
+        } else {
+            text.into_owned()
+        };
+        // Here as well as at the gate, so that no excerpt holds half a key and no search can probe for one.
+        self.secrets.redact(&mut text);
+        Ok(text)
+    }
+
+    /// The readable files at or under `given` that `glob` matches, sorted, each as its listed
+    /// path and its resolved one. What `.gitignore` names is left out unless `given` names it.
+    pub(super) fn files(
+        &self,
+        given: &str,
+        glob: Option<&str>,
+        deadline: Instant,
+    ) -> Result<Vec<(PathBuf, PathBuf)>, ToolError> {
+        let start = self.resolve(given)?;
+        let glob = glob
+            .filter(|glob| !glob.is_empty())
+            .map(|glob| GlobBuilder::new(&format!("**/{glob}")).literal_separator(true).build());
+        let glob = glob
+            .transpose()
+            .map_err(|error| ToolError::Arguments(format!("glob: {}", error.kind())))?;
+        let glob = glob.map(|glob| glob.compile_matcher());
+
+        let mut files = self.walk(&self.root, &start, deadline)?;
+        if files.is_empty() && start != Path::new("") {
+            files = self.walk(&self.root.join(&start), &start, deadline)?;
+        }
+        files.retain(|(listed, _)| glob.as_ref().is_none_or(|glob| glob.is_match(listed)));
+        files.sort();
+        Ok(files)
+    }
+
+    /// Walks from `top`, obeying the ignore files from there down, and keeps what lies under `start`.
+    fn walk(
+        &self,
+        top: &Path,
+        start: &Path,
+        deadline: Instant,
+    ) -> Result<Vec<(PathBuf, PathBuf)>, ToolError> {
+        let start = self.root.join(start);
+        let on_the_way = move |path: &Path| path.starts_with(&start) || start.starts_with(path);
+        let walk = WalkBuilder::new(top)
+            .standard_filters(false)
+            .git_ignore(true)
+            .require_git(false)
+            .filter_entry(move |entry| entry.file_name() != ".git" && on_the_way(entry.path()))
+            .build();
+        let mut files = Vec::new();
+        for entry in walk.flatten() {
+            if Instant::now() > deadline {
+                return Err(ToolError::TimedOut);
+            }
+            let (Ok(path), Some(kind)) = (entry.path().strip_prefix(&self.root), entry.file_type())
+            else {
+                continue;
+            };
+            let real = match kind.is_symlink() {
+                true => {
+                    self.resolve(&path.to_string_lossy()).ok().filter(|real| self.dir.is_file(real))
+                }
+                false => (kind.is_file() && self.check(path).is_ok()).then(|| path.to_owned()),
+            };
+            files.extend(real.map(|real| (path.to_owned(), real)));
+        }
+        Ok(files)
+    }
+}
+
+fn explain(name: &str, error: &io::Error) -> ToolError {
+    match error.kind() {
+        io::ErrorKind::NotFound => {
+            ToolError::Failed(format!("{name} does not exist. list_files shows what does"))
+        }
+        // cap-std's own refusal is the one with no system error behind it.
+        io::ErrorKind::PermissionDenied if error.raw_os_error().is_none() => outside(name),
+        _ => ToolError::Failed(format!("cannot read {name}: {error}")),
+    }
+}
+
+fn outside(name: &str) -> ToolError {
+    ToolError::Denied(format!("{name} leads outside the workspace. Give a relative path inside it"))
+}

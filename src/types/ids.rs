@@ -1,0 +1,55 @@
+//! Identifiers. Those that users see are lower-case hex, as in Jaeger and Grafana.
+
+use std::{fmt, num::ParseIntError, str::FromStr};
+
+macro_rules! hex_id {
+    ($(#[$doc:meta])* $name:ident($integer:ty), $digits:literal) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[cfg_attr(test, derive(ts_rs::TS), ts(type = "string"))]
+        pub struct $name(pub $integer);
+
+        impl fmt::Display for $name {
+            fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(formatter, "{:01$x}", self.0, $digits)
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = ParseIntError;
+
+            fn from_str(hex: &str) -> Result<Self, Self::Err> {
+                <$integer>::from_str_radix(hex, 16).map(Self)
+            }
+        }
+
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+                String::deserialize(input)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+
+hex_id!(
+    /// One request and all it caused.
+    TraceId(u128), 32
+);
+hex_id!(
+    /// One step. A helper's id is the id of its `invoke_agent` span.
+    SpanId(u64), 16
+);
+hex_id!(
+    /// The main agent's history with one user.
+    ConversationId(u64), 16
+);
+
+/// A message's number in one store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct MessageId(pub i64);

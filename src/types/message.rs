@@ -1,0 +1,103 @@
+//! History: a tree of immutable messages.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{MessageId, Role, SpanId, TraceId};
+
+/// One node of the history tree. The path from the root to a message is what a model was sent.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Message {
+    pub id: MessageId,
+    pub parent: Option<MessageId>,
+    /// The branch's system message.
+    pub root: MessageId,
+    pub trace_id: TraceId,
+    /// The span that produced it: the edge that blame follows.
+    pub span_id: SpanId,
+    pub body: Body,
+}
+
+/// What a message says.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Body {
+    pub role: Role,
+    pub text: String,
+    pub reasoning: String,
+    /// On an assistant message: the tools it asks for.
+    pub calls: Vec<ToolCall>,
+    /// On a tool result: the call it answers.
+    pub call_id: Option<String>,
+    /// On a system message: the tools offered throughout its branch.
+    pub tools: Vec<ToolSpec>,
+    /// The message whose words this one passes on, such as the answer inside a helper's result.
+    pub source: Option<MessageId>,
+    pub opaque: Option<Opaque>,
+}
+
+impl Body {
+    pub fn new(role: Role, text: impl Into<String>) -> Self {
+        Self {
+            role,
+            text: text.into(),
+            reasoning: String::new(),
+            calls: Vec::new(),
+            call_id: None,
+            tools: Vec::new(),
+            source: None,
+            opaque: None,
+        }
+    }
+
+    /// The reasoning that later model calls are sent: none, unless the provider wants it back.
+    pub fn resent_reasoning(&self) -> &str {
+        match &self.opaque {
+            Some(opaque) if opaque.resend_reasoning => &self.reasoning,
+            _ => "",
+        }
+    }
+
+    /// The call with this id, which is unique within a message.
+    pub fn call(&self, id: &str) -> Option<&ToolCall> {
+        self.calls.iter().find(|call| call.id == id)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct ToolCall {
+    pub id: String,
+    pub name: String,
+    /// A JSON object, as later model calls are sent it.
+    pub arguments: String,
+    /// What the model wrote, where that was no JSON object. Sent back, it would fail every later call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(test, ts(optional))]
+    pub malformed: Option<String>,
+}
+
+impl ToolCall {
+    /// The arguments as the model wrote them.
+    pub fn written(&self) -> &str {
+        self.malformed.as_deref().unwrap_or(&self.arguments)
+    }
+}
+
+/// A tool as a model sees it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct ToolSpec {
+    pub name: String,
+    pub description: String,
+    /// The JSON Schema of its arguments.
+    #[cfg_attr(test, ts(type = "unknown"))]
+    pub parameters: Value,
+}
+
+/// Provider data, such as signatures, that goes back untouched to the model that wrote it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Opaque {
+    pub model: String,
+    pub resend_reasoning: bool,
+    pub data: Value,
+}

@@ -1,0 +1,112 @@
+//! Spans and traces as the store holds them. Times are nanoseconds since the Unix epoch.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    ConversationId, Kind, MessageId, OtelKind, RunStatus, SpanId, SpanStatus, TraceId, Usage,
+};
+
+pub type Attributes = serde_json::Map<String, serde_json::Value>;
+
+#[derive(Clone, Debug)]
+pub struct SpanRecord {
+    pub trace_id: TraceId,
+    pub span_id: SpanId,
+    pub parent_span_id: Option<SpanId>,
+    pub kind: Kind,
+    pub otel_kind: OtelKind,
+    pub name: String,
+    /// A few words of the prompt, task or arguments, so that a tree reads without its messages.
+    pub summary: Option<String>,
+    pub status: SpanStatus,
+    /// How a request, turn or helper ended.
+    pub outcome: Option<RunStatus>,
+    pub error: Option<String>,
+    pub helper: Option<SpanId>,
+    pub iteration: Option<u32>,
+    pub started_at: i64,
+    pub ended_at: Option<i64>,
+    /// The newest message the step was given.
+    pub input: Option<MessageId>,
+    pub output: Option<MessageId>,
+    pub input_tokens: Option<u64>,
+    pub output_tokens: Option<u64>,
+    /// The attributes that have no field above.
+    pub attributes: Attributes,
+    pub events: Vec<SpanEvent>,
+    pub links: Vec<SpanLink>,
+}
+
+impl SpanRecord {
+    pub fn attribute(&self, name: &str) -> Option<&str> {
+        self.attributes.get(name)?.as_str()
+    }
+
+    /// What this span adds to a total: nothing, unless it is a model call that has ended.
+    pub fn usage(&self) -> Usage {
+        // An attempt that the server took on has an output, however little of it came.
+        let turned_away = self.status == SpanStatus::Error && self.output.is_none();
+        match self.kind == Kind::Model && self.ended_at.is_some() {
+            true => Usage::of_call(self.input_tokens, self.output_tokens, !turned_away),
+            false => Usage::default(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SpanEvent {
+    pub name: String,
+    pub at: i64,
+    pub attributes: Attributes,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct SpanLink {
+    pub trace_id: TraceId,
+    pub span_id: SpanId,
+}
+
+/// One row of the trace list.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct TraceSummary {
+    pub trace_id: TraceId,
+    pub conversation_id: Option<ConversationId>,
+    pub workspace: Option<String>,
+    /// The start of the user's message.
+    pub title: String,
+    pub status: RunStatus,
+    /// RFC 3339, in UTC.
+    pub started_at: String,
+    pub duration_ms: Option<f64>,
+    pub span_count: u32,
+    pub helper_count: u32,
+    pub usage: Usage,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct HelperSummary {
+    pub id: SpanId,
+    /// Its place among the request's helpers, from 1.
+    pub number: u32,
+    pub agent: String,
+    pub task: String,
+    pub status: RunStatus,
+    pub iterations: u32,
+    /// Its own model calls, without those of helpers it dispatched.
+    pub usage: Usage,
+}
+
+pub fn unix_nanos(time: SystemTime) -> i64 {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i64
+}
+
+/// The time between two instants in milliseconds, to the microsecond. JSON carries this form,
+/// since nanoseconds since the epoch exceed JavaScript's exact integers.
+pub fn millis_between(from: i64, to: i64) -> f64 {
+    ((to - from) / 1000) as f64 / 1000.0
+}

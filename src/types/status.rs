@@ -1,0 +1,127 @@
+//! The closed sets of names, spelt the same in Rust, SQL, JSON and span attributes.
+
+macro_rules! names {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal,)+ }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+        #[cfg_attr(test, derive(ts_rs::TS))]
+        pub enum $name {
+            $($(#[$variant_doc])* #[serde(rename = $text)] $variant,)+
+        }
+
+        impl $name {
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $text,)+
+                }
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                formatter.pad(self.as_str())
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                match text {
+                    $($text => Ok(Self::$variant),)+
+                    _ => Err(format!("{text:?} is not a known {}", stringify!($name))),
+                }
+            }
+        }
+    };
+}
+
+names! {
+    /// What a span stands for.
+    Kind {
+        Request = "request",
+        Agent = "agent",
+        Iteration = "iteration",
+        Model = "model",
+        Tool = "tool",
+        Approval = "approval",
+        Other = "other",
+    }
+}
+
+names! {
+    /// OpenTelemetry's span kind.
+    OtelKind {
+        Internal = "internal",
+        Server = "server",
+        Client = "client",
+        Producer = "producer",
+        Consumer = "consumer",
+    }
+}
+
+names! {
+    /// Where a span stands.
+    SpanStatus {
+        Running = "running",
+        Ok = "ok",
+        Error = "error",
+        Denied = "denied",
+        Cancelled = "cancelled",
+        Interrupted = "interrupted",
+    }
+}
+
+names! {
+    /// Where a request, a turn or a helper stands.
+    RunStatus {
+        Queued = "queued",
+        Running = "running",
+        Completed = "completed",
+        Failed = "failed",
+        IterationLimit = "iteration_limit",
+        BudgetExhausted = "budget_exhausted",
+        TimedOut = "timed_out",
+        Cancelled = "cancelled",
+        Interrupted = "interrupted",
+    }
+}
+
+names! {
+    /// Who a message speaks for.
+    Role {
+        System = "system",
+        User = "user",
+        Assistant = "assistant",
+        Tool = "tool",
+        /// A background helper's result. Providers receive it as a user message.
+        Helper = "helper",
+        /// A word from the runtime. Providers receive it as a user message.
+        Notice = "notice",
+    }
+}
+
+impl Role {
+    /// The role among the four that providers know.
+    pub fn for_provider(self) -> Self {
+        match self {
+            Self::Helper | Self::Notice => Self::User,
+            Self::System | Self::User | Self::Assistant | Self::Tool => self,
+        }
+    }
+}
+
+impl From<RunStatus> for SpanStatus {
+    fn from(status: RunStatus) -> Self {
+        match status {
+            RunStatus::Queued | RunStatus::Running => Self::Running,
+            RunStatus::Completed => Self::Ok,
+            RunStatus::Failed
+            | RunStatus::IterationLimit
+            | RunStatus::BudgetExhausted
+            | RunStatus::TimedOut => Self::Error,
+            RunStatus::Cancelled => Self::Cancelled,
+            RunStatus::Interrupted => Self::Interrupted,
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! Shortening text.
+
+/// The first `limit` characters.
+pub fn head(text: &str, limit: usize) -> &str {
+    if text.len() <= limit {
+        return text;
+    }
+    text.char_indices().nth(limit).map_or(text, |(end, _)| &text[..end])
+}
+
+/// The text on one line of at most `limit` characters, then an ellipsis if there was more.
+pub fn summarise(text: &str, limit: usize) -> String {
+    let text = text.trim();
+    let start = head(text, limit);
+    let mut line = start.split_whitespace().collect::<Vec<_>>().join(" ");
+    if start.len() < text.len() {
+        line.push('…');
+    }
+    line
+}
+
+/// The text cut to `limit` characters, with a closing note of how much is missing.
+pub fn cap(mut text: String, limit: usize) -> String {
+    let end = head(&text, limit).len();
+    if end < text.len() {
+        let missing = text[end..].chars().count();
+        text.truncate(end);
+        text.push_str(&format!("\n[cut: {missing} more characters]"));
+    }
+    text
+}
+
+/// The part of `text` around the bytes `start..end`, with up to `margin` bytes on each side.
+pub fn around(text: &str, start: usize, end: usize, margin: usize) -> String {
+    let from = text.floor_char_boundary(start.saturating_sub(margin));
+    let to = text.ceil_char_boundary(end.saturating_add(margin));
+    let mark = |cut: bool| if cut { "…" } else { "" };
+    format!("{}{}{}", mark(from > 0), &text[from..to], mark(to < text.len()))
+}
