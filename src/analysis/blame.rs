@@ -125,12 +125,15 @@ impl Search<'_> {
     /// Visits the step that produced the lead's message, and returns that step's own sources.
     fn follow(&mut self, Lead { message, excerpt, from }: Lead) -> Result<Vec<Lead>> {
         let span = self.reader.span(message.trace_id, message.span_id)?;
-        let mut visit = self.visit(&span, &excerpt, from)?;
+        let passed_on = self.passed_on(&message)?;
+        // Of a helper's result, the answer reads better than the JSON around it.
+        let excerpt = passed_on.as_ref().map_or(&excerpt, |(_, excerpt)| excerpt);
+        let mut visit = self.visit(&span, excerpt, from)?;
         let (sources, verdict) = match (message.body.role, span.kind) {
             (Role::System | Role::Notice, _) => (Vec::new(), Verdict::Instructions),
             (Role::User, Kind::Request) => (Vec::new(), Verdict::User),
             (Role::Assistant, _) => self.shown_to(&span)?,
-            (Role::User | Role::Tool | Role::Helper, _) => match self.passed_on(&message)? {
+            (Role::User | Role::Tool | Role::Helper, _) => match passed_on {
                 Some((answer, excerpt)) => {
                     // A foreground result is the dispatch's work. Name the helper too.
                     let helper = self.reader.span(answer.trace_id, answer.span_id)?.helper;

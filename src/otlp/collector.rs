@@ -131,8 +131,11 @@ fn over_grpc(config: &ExportConfig) -> anyhow::Result<SpanExporter> {
 fn judge_grpc(message: &str) -> Rejection {
     let report = message.split_once("gRPC code: ").map_or(message, |(_, report)| report);
     // A cause follows the code only when the transport failed, not the collector.
-    if let Some((_, cause)) = report.rsplit_once(": ") {
-        return Rejection::Unavailable(cause.into(), None);
+    if let Some((_, causes)) = report.split_once(": ") {
+        let mut causes: Vec<&str> =
+            causes.split(": ").filter(|cause| *cause != "transport error").collect();
+        causes.dedup();
+        return Rejection::Unavailable(causes.join(": "), None);
     }
     let reason = format!("gRPC status {report}");
     match report {
@@ -162,13 +165,13 @@ impl HttpClient for JudgingClient {
     ) -> Result<http::Response<Bytes>, HttpError> {
         let verdict = match self.client.execute(request.try_into()?).await {
             Ok(response) => judge_http(response).await,
-            Err(error) if error.is_connect() || error.is_timeout() => {
-                Err(Rejection::Unavailable(net::root_cause(&error.without_url()), None))
+            Err(error) => {
+                // It connected and then failed at once, as it does on a gRPC port.
+                let is_mismatch = !error.is_connect() && !error.is_timeout();
+                let advice =
+                    if is_mismatch { format!("; {CHECK_ENDPOINT}") } else { String::new() };
+                Err(Rejection::Unavailable(net::root_cause(&error.without_url()) + &advice, None))
             }
-            Err(error) => Err(Rejection::Unavailable(
-                format!("{}; {CHECK_ENDPOINT}", net::root_cause(&error.without_url())),
-                None,
-            )),
         };
         *self.verdict.lock().expect("no holder of the verdict panics") = Some(verdict);
         Ok(http::Response::default())

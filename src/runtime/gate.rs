@@ -64,8 +64,8 @@ impl Rights {
 
     /// The tools to offer the model.
     pub fn specs(&self, shared: &Shared) -> Vec<ToolSpec> {
-        let all = shared.tools.iter().map(|(spec, _)| spec).chain([&*helper::SPEC]);
-        all.filter(|spec| self.allow(&spec.name)).cloned().collect()
+        let all = shared.tools.iter().map(|(spec, _)| spec.clone()).chain([helper::offered_spec()]);
+        all.filter(|spec| self.allow(&spec.name)).collect()
     }
 }
 

@@ -27,13 +27,21 @@ pub const TOOL: &str = "delegate_task";
 
 pub static SPEC: LazyLock<ToolSpec> = LazyLock::new(|| {
     let properties = json!({
-        "task": {"type": "string"},
-        "context": {"type": "string"},
-        "tools": {"type": "array", "items": {"type": "string"}, "description": "Omit for the usual tools"},
-        "background": {"type": "boolean", "description": "false: wait for the result"},
+        "task": {"type": "string", "description": "Full instructions"},
+        "context": {"type": "string", "description": "Optional"},
+        "background": {"type": "boolean", "description": "Default true; false waits for the result"},
+        "tools": {"type": "array", "items": {"type": "string"}},
     });
     tools::spec(TOOL, prompts::DELEGATE, properties, &["task"])
 });
+
+/// [`SPEC`] without `tools`. That argument is obeyed, but while every tool is read-only it has
+/// nothing to add, and small models fill it with made-up names.
+pub fn offered_spec() -> ToolSpec {
+    let mut spec = SPEC.clone();
+    spec.parameters["properties"].as_object_mut().expect("an object above").remove("tools");
+    spec
+}
 
 #[derive(Deserialize)]
 struct Arguments {

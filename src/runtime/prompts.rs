@@ -10,7 +10,7 @@ pub const MAIN_WITH_HELPERS: &str = "You are a helpful assistant. Use the tools 
 pub const HELPER: &str = "You are a helper. Do the task with your tools, then reply with what you \
     found. Copy figures exactly and name their source.";
 
-pub const DELEGATE: &str = "Hand a task to a helper, which sees only the task and context.";
+pub const DELEGATE: &str = "Hand a task to a helper, which sees nothing else.";
 
 pub const DISPATCHED: &str = "The helper's result will come in a later message. Do not guess it.";
 

@@ -22,7 +22,10 @@ struct Arguments {
 
 impl Tool for ListFiles {
     fn spec(&self) -> ToolSpec {
-        let properties = json!({"path": {"type": "string", "description": "Folder"}, "glob": {"type": "string"}});
+        let properties = json!({
+            "path": {"type": "string", "description": "Optional folder"},
+            "glob": {"type": "string", "description": "Optional"},
+        });
         spec("list_files", "List files.", properties, &[])
     }
 

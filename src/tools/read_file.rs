@@ -13,16 +13,16 @@ pub struct ReadFile(pub Arc<Workspace>);
 #[derive(Deserialize)]
 struct Arguments {
     path: String,
-    start_line: Option<usize>,
-    end_line: Option<usize>,
+    start_line: Option<isize>,
+    end_line: Option<isize>,
 }
 
 impl Tool for ReadFile {
     fn spec(&self) -> ToolSpec {
         let properties = json!({
-            "path": {"type": "string", "description": "Relative path"},
-            "start_line": {"type": "integer"},
-            "end_line": {"type": "integer"},
+            "path": {"type": "string", "description": "File name, as given"},
+            "start_line": {"type": "integer", "description": "Optional"},
+            "end_line": {"type": "integer", "description": "Optional"},
         });
         spec("read_file", "Read a text file.", properties, &["path"])
     }
@@ -33,9 +33,9 @@ impl Tool for ReadFile {
         if text.is_empty() {
             return Ok("[empty file]".into());
         }
-        // Models send 0 to mean "no bound".
-        let first = start_line.unwrap_or(1).max(1);
-        let last = end_line.filter(|line| *line > 0).unwrap_or(usize::MAX);
+        // Models send 0 or -1 to mean "no bound".
+        let bound = |line: Option<isize>| line.filter(|line| *line > 0).map(isize::unsigned_abs);
+        let (first, last) = (bound(start_line).unwrap_or(1), bound(end_line).unwrap_or(usize::MAX));
         if last < first {
             return Err(ToolError::Arguments("end_line is before start_line".into()));
         }

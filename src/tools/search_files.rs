@@ -28,8 +28,8 @@ impl Tool for SearchFiles {
     fn spec(&self) -> ToolSpec {
         let properties = json!({
             "pattern": {"type": "string", "description": "Regular expression"},
-            "path": {"type": "string"},
-            "glob": {"type": "string"},
+            "path": {"type": "string", "description": "Optional"},
+            "glob": {"type": "string", "description": "Optional"},
         });
         spec("search_files", "Find lines in files.", properties, &["pattern"])
     }

@@ -66,6 +66,21 @@ impl Workspace {
 
     /// The real place of a path that a model gave, relative to the root.
     pub(super) fn resolve(&self, given: &str) -> Result<PathBuf, ToolError> {
+        self.locate(given).map_err(|mut error| {
+            // Small models put made-up folders in front of a path that was right.
+            let mut endings =
+                given.match_indices(['/', '\\']).map(|(at, _)| &given[at + 1..]).take(16);
+            if let ToolError::Denied(message) | ToolError::Failed(message) = &mut error
+                && let Some(ending) =
+                    endings.find(|ending| !ending.is_empty() && self.locate(ending).is_ok())
+            {
+                message.push_str(&format!(". Try the path {ending}"));
+            }
+            error
+        })
+    }
+
+    fn locate(&self, given: &str) -> Result<PathBuf, ToolError> {
         let path = Path::new(given);
         let path: PathBuf = path
             .strip_prefix(&self.root)
@@ -201,7 +216,7 @@ impl Workspace {
             };
             let real = match kind.is_symlink() {
                 true => {
-                    self.resolve(&path.to_string_lossy()).ok().filter(|real| self.dir.is_file(real))
+                    self.locate(&path.to_string_lossy()).ok().filter(|real| self.dir.is_file(real))
                 }
                 false => (kind.is_file() && self.check(path).is_ok()).then(|| path.to_owned()),
             };
@@ -213,9 +228,7 @@ impl Workspace {
 
 fn explain(name: &str, error: &io::Error) -> ToolError {
     match error.kind() {
-        io::ErrorKind::NotFound => {
-            ToolError::Failed(format!("{name} does not exist. list_files shows what does"))
-        }
+        io::ErrorKind::NotFound => ToolError::Failed(format!("{name} does not exist")),
         // cap-std's own refusal is the one with no system error behind it.
         io::ErrorKind::PermissionDenied if error.raw_os_error().is_none() => outside(name),
         _ => ToolError::Failed(format!("cannot read {name}: {error}")),
@@ -223,5 +236,5 @@ fn explain(name: &str, error: &io::Error) -> ToolError {
 }
 
 fn outside(name: &str) -> ToolError {
-    ToolError::Denied(format!("{name} leads outside the workspace. Give a relative path inside it"))
+    ToolError::Denied(format!("{name} leads outside the workspace"))
 }
