@@ -1,0 +1,140 @@
+//! `blame` follows what each step was really given.
+
+use crate::rig::*;
+
+/// The main agent dispatches `tasks` and joins their answers. A task reads "FILE: ANSWER".
+fn relay(tasks: &'static [&'static str], background: bool) -> Rig {
+    let rig = Rig::new(move |asked| match (asked.task().split_once(": "), asked.step()) {
+        (None, 0) => delegate(tasks, background),
+        (None, _) => say(format!(
+            "Found {}",
+            pluck(&asked.reports(), "answer").iter().map(text).collect::<Vec<_>>().join("; ")
+        )),
+        (Some((file, _)), 0) => {
+            call("read_file", json!({"path": file})).after(if file == "copy.txt" { 500 } else { 0 })
+        }
+        (Some((_, "repeat")), _) => say(&asked.results()[0]),
+        (Some((_, "miscopy")), _) => say(asked.results()[0].replace("213", "231")),
+        (Some((_, words)), _) => say(words),
+    });
+    rig.file("q3.txt", "the \"net\"\ntotal is 48,213")
+        .file("copy.txt", "again 48,213")
+        .file("big.txt", "148,213 and 48,213.5")
+}
+
+/// The verdict, and each hop as "helper/iteration name".
+fn path(rig: &Rig, arguments: &[&str]) -> (String, Vec<String>) {
+    let blame = rig.json(&[&["blame", "last"], arguments].concat());
+    let chain = list(&blame["chain"]);
+    assert_eq!(chain.last(), Some(&blame["origin"]));
+    let number = |value: &Value| value.as_u64().unwrap_or_default();
+    let hop = |hop: &Value| {
+        format!(
+            "{}/{} {}",
+            number(&hop["helper_number"]),
+            number(&hop["iteration"]),
+            text(&hop["name"])
+        )
+    };
+    (text(&blame["verdict"]).into(), chain.iter().map(hop).collect())
+}
+
+#[test]
+fn a_figure_is_traced_to_the_read_that_brought_it_not_to_a_helper_that_only_saw_it() {
+    const TASKS: &[&str] = &["q3.txt: nothing", "big.txt: repeat", "q3.txt: repeat"];
+    let rig = relay(TASKS, false);
+    let run = rig.run("go");
+    let chain = [
+        "0/2 chat mock",
+        "0/1 execute_tool delegate_task",
+        "3/0 invoke_agent helper",
+        "3/2 chat mock",
+        "3/1 execute_tool read_file",
+    ];
+    assert_eq!(path(&rig, &["48,213"]), ("tool".into(), chain.map(String::from).into()));
+    let blame = rig.json(&["blame", "last", "48,213"]);
+    assert_eq!(
+        [&blame["origin"]["helper"], &blame["confidence"], &blame["other_origins"]],
+        [&run["helpers"][2]["id"], &json!("high"), &json!([])]
+    );
+    assert_says(
+        &rig.spanloom(&["blame", "last", "48,213"]).stdout,
+        &["through read_file \"q3.txt\" (helper 3, iteration 1"],
+    );
+
+    let rig = relay(TASKS, true);
+    rig.run("go");
+    let chain =
+        ["0/1 chat mock", "3/0 invoke_agent helper", "3/2 chat mock", "3/1 execute_tool read_file"];
+    assert_eq!(path(&rig, &["\"net\"\ntotal"]).1, chain);
+}
+
+#[test]
+fn a_miscopied_figure_is_the_models() {
+    let rig = relay(&["q3.txt: miscopy"], true);
+    rig.run("go");
+    let (verdict, chain) = path(&rig, &["48,231"]);
+    assert_eq!((verdict.as_str(), chain.last().unwrap().as_str()), ("model", "1/2 chat mock"));
+}
+
+#[test]
+fn a_figure_in_the_task_is_the_dispatchers_or_the_users() {
+    let rig = relay(&["q3.txt: 77,001"], false);
+    rig.run("go");
+    let (verdict, chain) = path(&rig, &["77,001"]);
+    assert_eq!((verdict.as_str(), chain.last().unwrap().as_str()), ("model", "0/1 chat mock"));
+
+    rig.run("is it 77,001?");
+    assert_eq!(path(&rig, &["77,001"]).0, "user");
+    let from_helper = path(&rig, &["77,001", "--at", text(&rig.spans("agent")[1]["span_id"])]);
+    assert_eq!(
+        from_helper.1,
+        [
+            "1/2 chat mock",
+            "0/1 execute_tool delegate_task",
+            "0/1 chat mock",
+            "0/0 invoke_workflow request"
+        ]
+    );
+}
+
+#[test]
+fn every_source_is_shown_the_earliest_first() {
+    let rig = relay(&["copy.txt: repeat", "q3.txt: repeat"], false);
+    rig.run("go");
+    let blame = rig.json(&["blame", "last", "48,213"]);
+    assert_eq!(
+        (text(&blame["origin"]["summary"]), text(&blame["confidence"])),
+        ("q3.txt", "medium")
+    );
+    assert_eq!(pluck(&list(&blame["other_origins"]), "summary"), ["copy.txt"]);
+}
+
+#[test]
+fn a_tool_that_echoes_its_arguments_is_not_the_source() {
+    let rig = Rig::with_replies([
+        call("read_file", json!({"path": "inv-9917.txt"})),
+        say("See inv-9917. Copy figures exactly."),
+    ]);
+    rig.run("go");
+    assert_eq!(
+        path(&rig, &["inv-9917"]),
+        ("model".into(), vec!["0/2 chat mock".into(), "0/1 chat mock".into()])
+    );
+    assert_eq!(rig.json(&["blame", "last", "inv-9917"])["other_origins"], json!([]));
+    assert_eq!(path(&rig, &["Copy figures exactly"]).0, "instructions");
+    assert_eq!(rig.json(&["blame", "last", "See"])["confidence"], "low");
+}
+
+#[test]
+fn a_gap_in_the_record_gives_unknown_and_absent_text_gives_no_verdict() {
+    let rig = relay(&["q3.txt: repeat"], false);
+    rig.run("go");
+    rig.spanloom(&["blame", "last", "8,213"])
+        .assert_error(1, &["final answer does not hold", "--at"]);
+    rig.spanloom(&["blame", "last", " "]).assert_error(2, &["empty"]);
+    let lose_the_read =
+        "PRAGMA foreign_keys = OFF; DELETE FROM messages WHERE role = 'tool' AND source IS NULL";
+    rig.database().execute_batch(lose_the_read).unwrap();
+    assert_eq!(path(&rig, &["48,213"]).0, "unknown");
+}

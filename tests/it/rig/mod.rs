@@ -1,0 +1,263 @@
+//! A scratch home with a workspace, and the binary run inside it.
+
+pub mod collector;
+pub mod model;
+
+use std::{
+    fs,
+    io::{BufRead, BufReader},
+    path::PathBuf,
+    process::{Child, Command, Stdio},
+    sync::LazyLock,
+    thread,
+    time::{Duration, Instant},
+};
+
+pub use model::{Asked, Model, Reply, call, calls, delegate, say};
+pub use serde_json::{Value, json};
+
+/// Runs the scripted servers.
+pub static TOKIO: LazyLock<tokio::runtime::Runtime> =
+    LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
+
+pub struct Rig {
+    pub home: tempfile::TempDir,
+    pub model: Model,
+    variables: Vec<(String, String)>,
+}
+
+pub struct Output {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Rig {
+    pub fn new(script: impl Fn(&Asked) -> Reply + Send + Sync + 'static) -> Self {
+        let rig = Self {
+            home: tempfile::tempdir().unwrap(),
+            model: Model::start(script),
+            variables: Vec::new(),
+        };
+        fs::create_dir(rig.path("work space")).unwrap();
+        rig.config("")
+    }
+
+    /// The model gives these replies in turn, then the last one for ever.
+    pub fn with_replies(replies: impl Into<Vec<Reply>>) -> Self {
+        let replies = replies.into();
+        Self::new(move |asked| replies[asked.number.min(replies.len() - 1)].clone())
+    }
+
+    /// Writes the config: the scripted model's table, then `rest`.
+    pub fn config(self, rest: &str) -> Self {
+        let model =
+            format!("[models.default]\nbase_url = \"{}\"\nname = \"mock\"\n", self.model.base_url);
+        fs::write(self.path("config.toml"), model + rest).unwrap();
+        self
+    }
+
+    /// Sets a variable. An empty value unsets it.
+    pub fn env(mut self, name: &str, value: &str) -> Self {
+        self.variables.push((name.into(), value.into()));
+        self
+    }
+
+    pub fn file(self, name: &str, content: impl AsRef<[u8]>) -> Self {
+        let path = self.path("work space").join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+        self
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.home.path().canonicalize().unwrap().join(name)
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_spanloom"));
+        command
+            .args(arguments)
+            .current_dir(self.path("work space"))
+            .stdin(Stdio::null())
+            .env_clear();
+        command.env("HOME", self.path("")).env("TMPDIR", self.path(""));
+        command
+            .env("SPANLOOM_CONFIG", self.path("config.toml"))
+            .env("SPANLOOM_DATA", self.path("data"));
+        for (name, value) in &self.variables {
+            if value.is_empty() {
+                command.env_remove(name)
+            } else {
+                command.env(name, value)
+            };
+        }
+        command
+    }
+
+    pub fn spanloom(&self, arguments: &[&str]) -> Output {
+        let output = self.command(arguments).output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Output {
+            code: output.status.code().unwrap(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
+    }
+
+    pub fn spawn(&self, arguments: &[&str]) -> Running {
+        Running(
+            self.command(arguments).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap(),
+        )
+    }
+
+    /// What a command prints with `--json`, whatever its exit code.
+    pub fn json(&self, arguments: &[&str]) -> Value {
+        self.spanloom(&[arguments, &["--json"]].concat()).json()
+    }
+
+    pub fn run(&self, prompt: &str) -> Value {
+        self.json(&["run", prompt])
+    }
+
+    /// The last trace's spans of one kind, or all for "".
+    pub fn spans(&self, kind: &str) -> Vec<Value> {
+        let spans = list(&self.json(&["show", "last"])["spans"]);
+        spans.into_iter().filter(|span| kind.is_empty() || span["kind"] == kind).collect()
+    }
+
+    pub fn detail(&self, span: &Value) -> Value {
+        self.json(&["show", text(&span["trace_id"]), "--at", text(&span["span_id"])])
+    }
+
+    /// The last trace as indented names, each with its status unless that is `ok`.
+    pub fn outline(&self) -> String {
+        let mut path: Vec<Value> = Vec::new();
+        let mut outline = String::new();
+        for span in self.spans("") {
+            while path.last().is_some_and(|id| *id != span["parent_span_id"]) {
+                path.pop();
+            }
+            let status = if span["status"] == "ok" {
+                String::new()
+            } else {
+                format!(" [{}]", text(&span["status"]))
+            };
+            outline += &format!("\n{}{}{status}", "  ".repeat(path.len()), text(&span["name"]));
+            path.push(span["span_id"].clone());
+        }
+        outline
+    }
+
+    pub fn database(&self) -> rusqlite::Connection {
+        rusqlite::Connection::open(self.path("data/spanloom.db")).unwrap()
+    }
+
+    /// Every text in the store, unpacked.
+    pub fn stored_texts(&self) -> Vec<String> {
+        let database = self.database();
+        let mut select = database.prepare("SELECT size, data FROM contents").unwrap();
+        let rows = select.query_map([], |row| <(usize, Vec<u8>)>::try_from(row)).unwrap();
+        let unpack = |(size, data): (usize, Vec<u8>)| {
+            if data.len() < size { zstd::decode_all(&data[..]).unwrap() } else { data }
+        };
+        rows.map(|row| String::from_utf8(unpack(row.unwrap())).unwrap()).collect()
+    }
+}
+
+impl Output {
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout)
+            .unwrap_or_else(|_| panic!("no JSON; stderr: {}", self.stderr))
+    }
+
+    /// Checks the exit code, and that there is one error, which says all of `words`.
+    #[track_caller]
+    pub fn assert_error(&self, code: i32, words: &[&str]) {
+        let errors: Vec<_> =
+            self.stderr.lines().filter(|line| line.starts_with("error: ")).collect();
+        assert_eq!((self.code, errors.len()), (code, 1), "{}", self.stderr);
+        assert_says(errors[0], words);
+    }
+}
+
+/// A process that is killed when the test ends.
+pub struct Running(pub Child);
+
+impl Running {
+    /// Reads stdout up to the viewer's link.
+    pub fn link(&mut self) -> String {
+        let mut lines = BufReader::new(self.0.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
+        let line = lines.find(|line| line.starts_with("Viewer")).expect("no link was printed");
+        line.rsplit(' ').next().unwrap().into()
+    }
+
+    /// Sends Ctrl-C and returns the exit code.
+    pub fn interrupt(&mut self) -> Option<i32> {
+        let sent = Command::new("sh").args(["-c", &format!("kill -INT {}", self.0.id())]).status();
+        assert!(sent.unwrap().success());
+        self.0.wait().unwrap().code()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// A loopback address that refuses connections for as long as the socket is kept.
+pub fn closed_port() -> (tokio::net::TcpSocket, String) {
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let url = format!("http://{}", socket.local_addr().unwrap());
+    (socket, url)
+}
+
+/// Status, headers and body of a GET.
+pub fn get(url: &str, headers: &[(&str, &str)]) -> (u16, http::HeaderMap, String) {
+    let client = reqwest::Client::builder()
+        .no_proxy()
+        .tls_certs_only([])
+        .redirect(reqwest::redirect::Policy::none());
+    let request =
+        headers.iter().fold(client.build().unwrap().get(url), |request, (name, value)| {
+            request.header(*name, *value)
+        });
+    TOKIO.block_on(async {
+        let response = request.send().await.unwrap();
+        (response.status().as_u16(), response.headers().clone(), response.text().await.unwrap())
+    })
+}
+
+#[track_caller]
+pub fn eventually(mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(40);
+    while !holds() {
+        assert!(Instant::now() < deadline, "it never happened");
+        thread::sleep(Duration::from_millis(25));
+    }
+}
+
+#[track_caller]
+pub fn assert_says(text: &str, words: &[&str]) {
+    for word in words {
+        assert!(text.contains(word), "{word:?} is not in:\n{text}");
+    }
+}
+
+#[track_caller]
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("{value} is no string"))
+}
+
+#[track_caller]
+pub fn list(value: &Value) -> Vec<Value> {
+    value.as_array().unwrap_or_else(|| panic!("{value} is no array")).clone()
+}
+
+/// One field of each item.
+pub fn pluck(items: &[Value], field: &str) -> Vec<Value> {
+    items.iter().map(|item| item[field].clone()).collect()
+}
