@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{Step, detail::as_sent, matching::Needle, tree::helper_number};
+use super::{Step, detail::as_sent, matching::Needle};
 use crate::{
     store::Reader,
     telemetry::names,
@@ -192,9 +192,10 @@ impl Search<'_> {
     /// The reply that asked for a tool call, if the text was in the arguments: a tool that echoes
     /// them, or hands them to a helper as its task, is not the source.
     fn asked_of(&self, tool: &SpanRecord) -> Result<Option<(Message, String)>> {
-        let asking = self.reader.message(tool.input)?.zip(tool.attribute(names::TOOL_CALL_ID));
+        let asking =
+            self.reader.message(tool.input)?.zip(tool.attribute::<String>(names::TOOL_CALL_ID));
         Ok(asking.and_then(|(asking, id)| {
-            self.needle.in_call(asking.body.call(id)?).map(|excerpt| (asking, excerpt))
+            self.needle.in_call(asking.body.call(&id)?).map(|excerpt| (asking, excerpt))
         }))
     }
 
@@ -202,7 +203,7 @@ impl Search<'_> {
         let helper = span.helper.map(|id| self.reader.span(span.trace_id, id)).transpose()?;
         let hop = Hop {
             step: Step::new(span, self.trace_start),
-            helper_number: helper.as_ref().map(helper_number),
+            helper_number: helper.and_then(|helper| helper.attribute(names::HELPER_NUMBER)),
             excerpt: excerpt.into(),
         };
         self.visits.push((hop, from));

@@ -8,7 +8,7 @@ use crate::{
     store::Reader,
     telemetry::names,
     types::{
-        Attributes, Kind, Message, Role, SpanId, SpanLink, ToolCall, ToolSpec, TraceId,
+        Attributes, Kind, Message, Role, SpanEvent, SpanId, SpanLink, ToolCall, ToolSpec, TraceId,
         millis_between,
     },
 };
@@ -63,9 +63,9 @@ pub fn detail(reader: &Reader, trace_id: TraceId, span_id: SpanId) -> Result<Ste
 
     let asking = given.pop_if(|_| span.kind == Kind::Tool);
     let call = asking
-        .zip(span.attribute(names::TOOL_CALL_ID))
-        .and_then(|(asking, id)| asking.body.call(id).cloned());
-    let event = |event: crate::types::SpanEvent| StepEvent {
+        .zip(span.attribute::<String>(names::TOOL_CALL_ID))
+        .and_then(|(asking, id)| asking.body.call(&id).cloned());
+    let event = |event: SpanEvent| StepEvent {
         name: event.name,
         at_ms: millis_between(trace_start, event.at),
         attributes: event.attributes,
@@ -76,7 +76,7 @@ pub fn detail(reader: &Reader, trace_id: TraceId, span_id: SpanId) -> Result<Ste
         input: given.into_iter().map(|message| as_written(as_sent(message))).collect(),
         call,
         output: reader.message(span.output)?.map(as_written),
-        attributes: span.attributes,
+        attributes: span.attributes(),
         events: span.events.into_iter().map(event).collect(),
         links: span.links,
     })

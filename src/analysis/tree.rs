@@ -145,19 +145,11 @@ fn helpers(reader: &Reader, spans: &[SpanRecord]) -> Result<Vec<HelperSummary>> 
 fn helper(reader: &Reader, span: &SpanRecord) -> Result<HelperSummary> {
     Ok(HelperSummary {
         id: span.span_id,
-        number: helper_number(span),
-        agent: span.attribute(names::AGENT_NAME).unwrap_or_default().into(),
+        number: span.attribute(names::HELPER_NUMBER).unwrap_or_default(),
+        agent: span.attribute(names::AGENT_NAME).unwrap_or_default(),
         task: reader.message(span.input)?.map(|task| task.body.text).unwrap_or_default(),
         status: span.outcome.unwrap_or(RunStatus::Queued),
         iterations: 0,
         usage: Usage::default(),
     })
-}
-
-pub(super) fn helper_number(helper: &SpanRecord) -> u32 {
-    helper
-        .attributes
-        .get(names::HELPER_NUMBER)
-        .and_then(|number| number.as_u64())
-        .unwrap_or_default() as u32
 }

@@ -198,10 +198,7 @@ fn note(line: &str) {
 }
 
 fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .max_blocking_threads(32)
-        .enable_all()
-        .build()?;
+    let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(work);
     // A tool that is stuck in a system call must not hold up the exit.
     runtime.shutdown_background();

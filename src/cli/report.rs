@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::format::{agent, count, duration, short, tokens};
 use crate::{
     analysis::{Blame, Confidence, Hop, Step, StepDetail, StepMessage, Tree, Verdict},
-    types::{Kind, SpanId, SpanStatus, TraceSummary, text::summarise},
+    types::{Kind, RunStatus, SpanId, SpanStatus, TraceSummary, text::summarise},
 };
 
 pub fn traces(traces: &[TraceSummary], limit: u32) -> String {
@@ -82,9 +82,8 @@ pub fn tree(tree: &Tree) -> String {
 
         // An error is printed where it arose, and where it ended a helper, not on every step between.
         let is_leaf = tree.depths.get(index + 1).is_none_or(|&next| next <= depth);
-        let is_limit =
-            step.outcome.is_some_and(|outcome| outcome != crate::types::RunStatus::Failed)
-                && step.kind == Kind::Agent;
+        let is_limit = step.outcome.is_some_and(|outcome| outcome != RunStatus::Failed)
+            && step.kind == Kind::Agent;
         let error = step.error.iter().filter(|_| {
             step.status != SpanStatus::Cancelled && (is_leaf || is_limit || depth == 0)
         });

@@ -5,24 +5,21 @@ mod error;
 mod sse;
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::Duration,
 };
 
 use reqwest::{Client, Response, header::CONTENT_TYPE};
 use url::Url;
 
-pub use chat::Draft;
+pub use chat::{Draft, Transcript};
 use error::Fault;
 pub use error::{ModelError, Retry};
 
 use crate::{
     config::{ModelConfig, Secrets},
     net,
-    types::{Body, Message, SetupError},
+    types::{Body, SetupError},
 };
 
 /// Bytes on the wire, where a token takes about 250.
@@ -41,10 +38,10 @@ pub struct Model {
     ask_for_usage: AtomicBool,
 }
 
-/// What a model is sent: a branch of the history, from its system message on.
+/// What a model is sent.
 #[derive(Clone, Copy)]
 pub struct Prompt<'a> {
-    pub messages: &'a [Arc<Message>],
+    pub transcript: &'a Transcript,
     pub allow_tools: bool,
 }
 
@@ -154,7 +151,8 @@ impl Model {
         ask_for_usage: bool,
         draft: &mut Draft,
     ) -> Result<(), Fault> {
-        let body = chat::encode(&self.config, prompt, ask_for_usage);
+        let body =
+            prompt.transcript.encode(&self.config.parameters, prompt.allow_tools, ask_for_usage);
         let mut request =
             self.http.post(self.url.clone()).header(CONTENT_TYPE, "application/json").body(body);
         if let Some(key) = &self.key {

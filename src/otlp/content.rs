@@ -21,9 +21,9 @@ pub fn attributes(reader: &Reader, span: &SpanRecord) -> Result<Vec<KeyValue>> {
     let output = reader.message(span.output)?;
 
     if span.kind == Kind::Tool {
-        let call_id = span.attribute(names::TOOL_CALL_ID).unwrap_or_default();
+        let call_id: String = span.attribute(names::TOOL_CALL_ID).unwrap_or_default();
         if let Some(call) =
-            reader.message(span.input)?.as_ref().and_then(|asking| asking.body.call(call_id))
+            reader.message(span.input)?.as_ref().and_then(|asking| asking.body.call(&call_id))
         {
             attributes.push((names::TOOL_ARGUMENTS, inputs.take(call.written()).into()));
         }
@@ -106,10 +106,12 @@ fn message(body: &Body, is_output: bool, allowance: &mut Allowance) -> Value {
     json!({"role": body.role.for_provider(), "parts": parts})
 }
 
-fn finish_reason<'a>(span: &'a SpanRecord, reply: &Body) -> &'a str {
-    match span.attributes.get(names::FINISH_REASONS).and_then(|reasons| reasons[0].as_str()) {
+fn finish_reason(span: &SpanRecord, reply: &Body) -> &'static str {
+    let [reason]: [String; 1] = span.attribute(names::FINISH_REASONS).unwrap_or_default();
+    match reason.as_str() {
         _ if span.error.is_some() => "error",
-        Some(reason @ ("length" | "content_filter")) => reason,
+        "length" => "length",
+        "content_filter" => "content_filter",
         _ if reply.calls.is_empty() => "stop",
         _ => "tool_call",
     }

@@ -24,7 +24,7 @@ use crate::{
 
 /// Well under the 4 MiB that gRPC receivers accept.
 const BATCH_BYTES: usize = 1 << 20;
-const BATCH_SPANS: usize = 512;
+const BATCH_SPANS: usize = 256;
 
 pub struct Batch {
     pub resource: Resource,
@@ -86,18 +86,18 @@ fn span_data(
         (names::INPUT_TOKENS, count(span.input_tokens)),
         (names::OUTPUT_TOKENS, count(span.output_tokens)),
     ];
+    let stored = span.attributes();
     let status = match span.status {
         SpanStatus::Running | SpanStatus::Ok | SpanStatus::Cancelled => Status::Unset,
         SpanStatus::Error | SpanStatus::Denied | SpanStatus::Interrupted => {
             // An error's message can quote arguments or a prompt, so it counts as content.
-            let error_type = span.attribute(names::ERROR_TYPE);
+            let error_type = stored.get(names::ERROR_TYPE).and_then(|name| name.as_str());
             let message = span.error.as_deref().filter(|_| content.is_some());
             Status::error(message.or(error_type).unwrap_or(span.status.as_str()).to_owned())
         }
     };
     let columns = columns.into_iter().filter_map(|(name, value)| Some(KeyValue::new(name, value?)));
-    let attributes =
-        values::from_json(span.attributes).chain(columns).chain(content.into_iter().flatten());
+    let attributes = values::from_json(stored).chain(columns).chain(content.into_iter().flatten());
 
     let mut events = SpanEvents::default();
     events.events.extend(span.events.into_iter().map(|event| {

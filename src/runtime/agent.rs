@@ -111,7 +111,7 @@ impl Agent {
     /// One model call and the tool calls it asks for. Returns whether it asked for none.
     async fn iterate(&mut self, place: &Place, last: bool) -> Result<bool, Stop> {
         let (reply, cut_short) = attempts::ask(self, place, !last).await?;
-        self.history.adopt(reply.clone());
+        self.history.adopt(&reply);
         if !reply.body.text.trim().is_empty() {
             self.last_words = Some(reply.clone());
         } else if reply.body.calls.is_empty() && !last && !self.has_background() {
@@ -137,7 +137,7 @@ impl Agent {
         let results =
             join_all(calls.into_iter().zip(seats).map(|(call, seat)| call.run(self, place, seat)))
                 .await;
-        results.into_iter().for_each(|result| self.history.adopt(result));
+        results.iter().for_each(|result| self.history.adopt(result));
         Ok(reply.body.calls.is_empty())
     }
 

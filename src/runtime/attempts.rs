@@ -37,7 +37,7 @@ pub async fn ask(
         agent.report(Event::CallingModel);
         let span = start_span(agent, iteration, attempt, allow_tools);
         let mut draft = Draft::start();
-        let prompt = Prompt { messages: agent.history.messages(), allow_tools };
+        let prompt = Prompt { transcript: agent.history.transcript(), allow_tools };
         let called = agent
             .leash
             .guard(timeout(LONGEST_CALL, Box::pin(model.call(prompt, &mut draft))))

@@ -202,8 +202,9 @@ impl Call<'_> {
 }
 
 async fn run_tool(agent: &Agent, tool: Arc<dyn Tool>, arguments: Value) -> Result<Body, ToolError> {
-    let deadline = Instant::now() + TOOL_TIMEOUT;
     let running = async {
+        let _thread = agent.shared().tool_threads.acquire().await;
+        let deadline = Instant::now() + TOOL_TIMEOUT;
         timeout(TOOL_TIMEOUT, spawn_blocking(move || tool.run(arguments, deadline))).await
     };
     let in_time = agent.leash.guard(running).await.map_err(|_| ToolError::Cancelled)?;

@@ -127,17 +127,17 @@ impl Dispatch {
             Body { tools: self.rights.specs(shared), ..Body::new(Role::System, prompts::HELPER) };
         let history = History::new(
             shared.clone(),
-            system.fill(shared, span.place(), instructions),
-            task.fill(shared, place, Body::new(Role::User, self.task)),
+            &system.fill(shared, span.place(), instructions),
+            &task.fill(shared, place, Body::new(Role::User, &self.task)),
         );
         let leash =
             Leash::for_helper(dispatcher.leash.cancel.child_token(), shared.slots.clone(), timeout);
         let helper =
             Agent::new(request.clone(), Some(self.number), depth, self.rights, history, leash);
-        helper.report(Event::Dispatched { task: task_of(&helper) });
+        helper.report(Event::Dispatched { task: &self.task });
         Background {
             place: span.place().clone(),
-            task: tokio::spawn(work(helper, self.number, span)),
+            task: tokio::spawn(work(helper, self.number, self.task, span)),
         }
     }
 }
@@ -158,7 +158,12 @@ impl Background {
 }
 
 /// A helper's whole life. Boxed, because helpers dispatch helpers.
-fn work(mut helper: Agent, number: u32, span: Span) -> BoxFuture<'static, HelperResult> {
+fn work(
+    mut helper: Agent,
+    number: u32,
+    task: String,
+    span: Span,
+) -> BoxFuture<'static, HelperResult> {
     async move {
         let ending = loop {
             match helper.run(&span).await {
@@ -173,7 +178,7 @@ fn work(mut helper: Agent, number: u32, span: Span) -> BoxFuture<'static, Helper
         let error = ending.err().map(|stop| stop.reason);
         helper.report(Event::Ended { status, error: error.as_deref() });
         let (iterations, usage) = (helper.iterations, helper.usage);
-        let task = task_of(&helper).into();
+
         helper.request.add_helper(HelperSummary {
             id,
             number,
@@ -200,8 +205,4 @@ fn work(mut helper: Agent, number: u32, span: Span) -> BoxFuture<'static, Helper
         }
     }
     .boxed()
-}
-
-fn task_of(helper: &Agent) -> &str {
-    &helper.history.messages()[1].body.text
 }

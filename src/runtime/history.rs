@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Shared;
 use crate::{
+    model::Transcript,
     store::Entry,
     telemetry::Place,
     types::{Body, Message, MessageId},
@@ -11,7 +12,9 @@ use crate::{
 
 pub struct History {
     shared: Arc<Shared>,
-    messages: Vec<Arc<Message>>,
+    root: MessageId,
+    head: MessageId,
+    transcript: Transcript,
     estimate: u64,
 }
 
@@ -59,38 +62,37 @@ impl Seat {
 }
 
 impl History {
-    pub fn new(shared: Arc<Shared>, system: Arc<Message>, first: Arc<Message>) -> Self {
-        let mut history = Self { shared, messages: Vec::new(), estimate: 0 };
+    pub fn new(shared: Arc<Shared>, system: &Message, first: &Message) -> Self {
+        let transcript = Transcript::new(&shared.model.config().name);
+        let mut history =
+            Self { shared, root: system.id, head: system.id, transcript, estimate: 0 };
         history.adopt(system);
         history.adopt(first);
         history
     }
 
-    pub fn messages(&self) -> &[Arc<Message>] {
-        &self.messages
+    pub fn transcript(&self) -> &Transcript {
+        &self.transcript
     }
 
     pub fn head(&self) -> MessageId {
-        self.messages[self.messages.len() - 1].id
+        self.head
     }
 
     /// The seat after the newest message.
     pub fn seat(&self) -> Seat {
-        Seat {
-            id: self.shared.recorder.new_message_id(),
-            parent: Some(self.head()),
-            root: self.messages[0].id,
-        }
+        Seat { id: self.shared.recorder.new_message_id(), parent: Some(self.head), root: self.root }
     }
 
     /// Continues the branch with a message whose parent is the head.
-    pub fn adopt(&mut self, message: Arc<Message>) {
+    pub fn adopt(&mut self, message: &Message) {
+        self.head = message.id;
         self.estimate += estimate_tokens(&message.body);
-        self.messages.push(message);
+        self.transcript.push(&message.body);
     }
 
     pub fn push(&mut self, producer: &Place, body: Body) {
-        self.adopt(self.seat().fill(&self.shared, producer, body));
+        self.adopt(&self.seat().fill(&self.shared, producer, body));
     }
 
     /// A low estimate of the tokens in the branch.

@@ -11,7 +11,7 @@ mod prompts;
 mod recording;
 mod request;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc, thread::available_parallelism};
 
 use anyhow::Result;
 use tokio::sync::Semaphore;
@@ -58,6 +58,8 @@ struct Shared {
     telemetry: Telemetry,
     /// One for each helper that may work at once.
     slots: Arc<Semaphore>,
+    /// One for each tool call that may run at once. More than the cores can serve only cost memory.
+    tool_threads: Semaphore,
 }
 
 impl Runtime {
@@ -83,6 +85,7 @@ impl Runtime {
         let recorder = recording.recorder.clone();
         let shared = Shared {
             slots: Arc::new(Semaphore::new(config.helpers.max_concurrent.get() as usize)),
+            tool_threads: Semaphore::new(2 + available_parallelism().map_or(1, usize::from)),
             telemetry: Telemetry::new(recorder.clone()),
             config,
             model,

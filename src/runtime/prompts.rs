@@ -7,8 +7,8 @@ pub const MAIN: &str = "You are a helpful assistant. Use the tools to look at th
 pub const MAIN_WITH_HELPERS: &str = "You are a helpful assistant. Use the tools to look at the \
     user's files, and hand long or parallel work to helpers. Copy figures exactly.";
 
-pub const HELPER: &str = "You are a helper. Do the task with your tools, then reply with what you \
-    found. Copy figures exactly and name their source.";
+pub const HELPER: &str = "You are a helper. Read the files that the task needs, then answer in \
+    plain text with what they say. Copy figures exactly.";
 
 pub const DELEGATE: &str = "Hand a task to a helper, which sees nothing else.";
 

@@ -69,8 +69,8 @@ pub async fn run(
         Body { tools: rights.specs(&shared), ..Body::new(Role::System, instructions) };
     let history = History::new(
         shared.clone(),
-        system.fill(&shared, span.place(), instructions),
-        user.fill(&shared, span.place(), Body::new(Role::User, prompt)),
+        &system.fill(&shared, span.place(), instructions),
+        &user.fill(&shared, span.place(), Body::new(Role::User, prompt)),
     );
     let budget = Budget::new(shared.config.budget.clone());
     let request = Arc::new(Request { shared, budget, observer, helpers: Mutex::default() });

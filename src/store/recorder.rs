@@ -21,7 +21,7 @@ use crate::types::{MessageId, SetupError};
 /// How long entries gather before a commit. Spans must be committed within 100 ms.
 const LINGER: Duration = Duration::from_millis(30);
 /// With this many bytes waiting, agents wait for the writer.
-const HIGH_WATER: usize = 4 << 20;
+const HIGH_WATER: usize = 2 << 20;
 
 /// A handle on the writer. Recording never blocks and never drops an entry.
 #[derive(Clone)]

@@ -65,7 +65,7 @@ pub fn upsert(connection: &Connection, id: i64, owner: i64, span: &SpanRecord) -
         span.output,
         span.input_tokens,
         span.output_tokens,
-        to_json(&span.attributes, span.attributes.is_empty())?,
+        span.attributes_json,
         to_json(&span.events, span.events.is_empty())?,
         to_json(&span.links, span.links.is_empty())?,
     ])?;
@@ -109,7 +109,7 @@ fn from_row(row: &Row<'_>, trace_id: TraceId) -> Result<SpanRecord> {
         output: row.get(14)?,
         input_tokens: row.get(15)?,
         output_tokens: row.get(16)?,
-        attributes: from_json(json(17)?)?,
+        attributes_json: row.get(17)?,
         events: from_json(json(18)?)?,
         links: from_json(json(19)?)?,
     })

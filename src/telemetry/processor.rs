@@ -12,8 +12,7 @@ use super::{names, values};
 use crate::{
     store::{Entry, Recorder},
     types::{
-        Attributes, Kind, MessageId, SpanEvent, SpanId, SpanLink, SpanRecord, SpanStatus, TraceId,
-        unix_nanos,
+        Kind, MessageId, SpanEvent, SpanId, SpanLink, SpanRecord, SpanStatus, TraceId, unix_nanos,
     },
 };
 
@@ -82,11 +81,12 @@ fn record(data: SpanData, ended: bool) -> Box<SpanRecord> {
         output: None,
         input_tokens: None,
         output_tokens: None,
-        attributes: Attributes::new(),
+        attributes_json: None,
         events: data.events.into_iter().map(event).collect(),
         links: data.links.iter().map(|link| ids(&link.span_context)).collect(),
     });
 
+    let mut rest = Vec::with_capacity(data.attributes.len());
     for KeyValue { key, value, .. } in data.attributes {
         match (key.as_str(), value) {
             (names::KIND, kind) => span.kind = kind.as_str().parse().unwrap_or(span.kind),
@@ -100,12 +100,13 @@ fn record(data: SpanData, ended: bool) -> Box<SpanRecord> {
             (names::OUTPUT_MESSAGE, Value::I64(id)) => span.output = Some(MessageId(id)),
             (names::INPUT_TOKENS, Value::I64(count)) => span.input_tokens = count.try_into().ok(),
             (names::OUTPUT_TOKENS, Value::I64(count)) => span.output_tokens = count.try_into().ok(),
-            (_, value) => drop(span.attributes.insert(key.into(), values::json_value(value))),
+            (_, value) => rest.push(KeyValue::new(key, value)),
         }
     }
     // A helper's id is its own span's, which nobody knew before the start.
-    if span.attributes.contains_key(names::HELPER_NUMBER) {
+    if rest.iter().any(|pair| pair.key.as_str() == names::HELPER_NUMBER) {
         span.helper = Some(span_id);
     }
+    span.attributes_json = (!rest.is_empty()).then(|| values::to_json_text(&rest));
     span
 }

@@ -1,6 +1,7 @@
 //! Attributes and span kinds, between OpenTelemetry's form and the store's.
 
 use opentelemetry::{Array, KeyValue, StringValue, Value, trace::SpanKind};
+use serde::Serializer;
 use serde_json::Value as Json;
 
 use crate::types::{Attributes, OtelKind};
@@ -9,11 +10,19 @@ pub fn to_json(attributes: impl IntoIterator<Item = KeyValue>) -> Attributes {
     attributes.into_iter().map(|pair| (pair.key.into(), json_value(pair.value))).collect()
 }
 
+/// The same object as [`to_json`] gives, written out without being built.
+pub(super) fn to_json_text(attributes: &[KeyValue]) -> String {
+    let mut text = Vec::with_capacity(48 * attributes.len());
+    let pairs = attributes.iter().map(|pair| (pair.key.as_str(), json_value(pair.value.clone())));
+    serde_json::Serializer::new(&mut text).collect_map(pairs).expect("every key is a string");
+    String::from_utf8(text).expect("JSON is UTF-8")
+}
+
 pub fn from_json(attributes: Attributes) -> impl Iterator<Item = KeyValue> {
     attributes.into_iter().map(|(key, value)| KeyValue::new(key, otel_value(value)))
 }
 
-pub(super) fn json_value(value: Value) -> Json {
+fn json_value(value: Value) -> Json {
     match value {
         Value::Bool(flag) => flag.into(),
         Value::I64(number) => number.into(),

@@ -39,7 +39,7 @@ impl Tool for ReadFile {
         if last < first {
             return Err(ToolError::Arguments("end_line is before start_line".into()));
         }
-        if first == 1 && last == usize::MAX && text.len() <= PAGE {
+        if first == 1 && text.len() <= PAGE && text.lines().nth(last).is_none() {
             return Ok(text);
         }
         page(&text, first, last)

@@ -2,7 +2,7 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
     ConversationId, Kind, MessageId, OtelKind, RunStatus, SpanId, SpanStatus, TraceId, Usage,
@@ -33,15 +33,23 @@ pub struct SpanRecord {
     pub output: Option<MessageId>,
     pub input_tokens: Option<u64>,
     pub output_tokens: Option<u64>,
-    /// The attributes that have no field above.
-    pub attributes: Attributes,
+    /// The attributes that have no field above, as a JSON object. Most spans are never asked for
+    /// them, and as text they cost one allocation instead of dozens.
+    pub attributes_json: Option<String>,
     pub events: Vec<SpanEvent>,
     pub links: Vec<SpanLink>,
 }
 
 impl SpanRecord {
-    pub fn attribute(&self, name: &str) -> Option<&str> {
-        self.attributes.get(name)?.as_str()
+    pub fn attributes(&self) -> Attributes {
+        self.attributes_json
+            .as_deref()
+            .and_then(|json| serde_json::from_str(json).ok())
+            .unwrap_or_default()
+    }
+
+    pub fn attribute<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        serde_json::from_value(self.attributes().remove(name)?).ok()
     }
 
     /// What this span adds to a total: nothing, unless it is a model call that has ended.

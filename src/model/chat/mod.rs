@@ -5,7 +5,7 @@ mod reply;
 mod request;
 
 pub use reply::Draft;
-pub use request::encode;
+pub use request::Transcript;
 
 pub const PATH: &str = "/chat/completions";
 

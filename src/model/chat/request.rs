@@ -3,21 +3,29 @@
 use std::borrow::Cow;
 
 use serde::Serialize;
-use serde_json::{Map, Value, json};
+use serde_json::{
+    Map, Value, json,
+    value::{RawValue, to_raw_value},
+};
 
 use super::{EXTRA_CONTENT, REASONING_DETAILS};
-use crate::{
-    config::ModelConfig,
-    model::Prompt,
-    types::{Body, Role, ToolSpec},
-};
+use crate::types::{Body, Opaque, Role};
+
+/// A branch of the history as one model is sent it. Each message is encoded once, when it is added.
+pub struct Transcript {
+    model: String,
+    tools: Option<Box<RawValue>>,
+    messages: Vec<Box<RawValue>>,
+    /// A server that wants reasoning back, as DeepSeek does, wants the field on every reply.
+    with_reasoning: bool,
+}
 
 #[derive(Serialize)]
 struct Request<'a> {
     model: &'a str,
-    messages: Vec<WireMessage<'a>>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    tools: Vec<Function<'a, &'a ToolSpec>>,
+    messages: &'a [Box<RawValue>],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tools: Option<&'a RawValue>,
     #[serde(skip_serializing_if = "Option::is_none")]
     tool_choice: Option<&'a str>,
     stream: bool,
@@ -58,62 +66,81 @@ struct Invocation<'a> {
     arguments: &'a str,
 }
 
-pub fn encode(config: &ModelConfig, prompt: Prompt<'_>, ask_for_usage: bool) -> Vec<u8> {
-    let bodies = || prompt.messages.iter().map(|message| &message.body);
-    let tools: Vec<_> = bodies()
-        .flat_map(|body| &body.tools)
-        .map(|function| Function { id: None, r#type: "function", function, extra_content: None })
-        .collect();
-    // A server that wants reasoning back, as DeepSeek does, wants the field on every reply.
-    let with_reasoning = bodies()
-        .filter_map(|body| body.opaque.as_ref())
-        .any(|opaque| opaque.resend_reasoning && opaque.model == config.name);
-    let request = Request {
-        model: &config.name,
-        messages: bodies().map(|body| message(body, &config.name, with_reasoning)).collect(),
-        tool_choice: (!prompt.allow_tools && !tools.is_empty()).then_some("none"),
-        tools,
-        stream: true,
-        stream_options: ask_for_usage.then(|| json!({"include_usage": true})),
-        parameters: &config.parameters,
-    };
-    let mut bytes = Vec::with_capacity(
-        bodies().map(|body| body.text.len() * 9 / 8 + 256).sum::<usize>() + 2048,
-    );
-    serde_json::to_writer(&mut bytes, &request).expect("every key is a string");
-    bytes
-}
+impl Transcript {
+    pub fn new(model: &str) -> Self {
+        // The names of DeepSeek's own service. Copies hosted elsewhere may refuse the field.
+        let with_reasoning = model.starts_with("deepseek-v");
+        Self { model: model.into(), tools: None, messages: Vec::new(), with_reasoning }
+    }
 
-fn message<'a>(body: &'a Body, model: &str, with_reasoning: bool) -> WireMessage<'a> {
-    let opaque = body.opaque.as_ref().filter(|opaque| opaque.model == model);
-    let reasoning_details = opaque.and_then(|opaque| opaque.data.get(REASONING_DETAILS));
-    let signatures = opaque.and_then(|opaque| opaque.data.get(EXTRA_CONTENT));
-    let signature = |index: usize| match signatures {
+    pub fn push(&mut self, body: &Body) {
+        if !body.tools.is_empty() {
+            let wrap =
+                |function| Function { id: None, r#type: "function", function, extra_content: None };
+            self.tools = Some(raw(&body.tools.iter().map(wrap).collect::<Vec<_>>()));
+        }
+        let opaque = body.opaque.as_ref().filter(|opaque| opaque.model == self.model);
+        self.with_reasoning |= opaque.is_some_and(|opaque| opaque.resend_reasoning);
+        self.messages.push(raw(&self.message(body, opaque)));
+    }
+
+    pub(in crate::model) fn encode(
+        &self,
+        parameters: &Map<String, Value>,
+        allow_tools: bool,
+        ask_for_usage: bool,
+    ) -> Vec<u8> {
+        let request = Request {
+            model: &self.model,
+            messages: &self.messages,
+            tools: self.tools.as_deref(),
+            tool_choice: (!allow_tools && self.tools.is_some()).then_some("none"),
+            stream: true,
+            stream_options: ask_for_usage.then(|| json!({"include_usage": true})),
+            parameters,
+        };
+        let encoded = self.messages.iter().chain(&self.tools).map(|json| json.get().len() + 1);
+        let mut bytes = Vec::with_capacity(encoded.sum::<usize>() + 512);
+        serde_json::to_writer(&mut bytes, &request).expect("every key is a string");
+        bytes
+    }
+
+    fn message<'a>(&self, body: &'a Body, opaque: Option<&'a Opaque>) -> WireMessage<'a> {
+        let reasoning_details = opaque.and_then(|opaque| opaque.data.get(REASONING_DETAILS));
+        let signatures = opaque.and_then(|opaque| opaque.data.get(EXTRA_CONTENT));
+        let signature = |index: usize| {
+            match signatures {
         Some(signatures) => {
             signatures.get(index).filter(|value| !value.is_null()).map(Cow::Borrowed)
         }
         // Gemini 3 refuses a turn whose first call has no signature, but accepts this stand-in.
         None => {
-            (index == 0 && reasoning_details.is_none() && model.contains("gemini-3")).then(|| {
+            (index == 0 && reasoning_details.is_none() && self.model.contains("gemini-3")).then(|| {
                 Cow::Owned(
                     json!({"google": {"thought_signature": "skip_thought_signature_validator"}}),
                 )
             })
         }
-    };
-    let calls = body.calls.iter().enumerate().map(|(index, call)| Function {
-        id: Some(&call.id),
-        r#type: "function",
-        function: Invocation { name: &call.name, arguments: &call.arguments },
-        extra_content: signature(index),
-    });
-    WireMessage {
-        role: body.role.for_provider().as_str(),
-        content: (!body.text.is_empty() || body.calls.is_empty()).then_some(&body.text),
-        tool_calls: calls.collect(),
-        tool_call_id: body.call_id.as_deref(),
-        reasoning_content: (with_reasoning && body.role == Role::Assistant)
-            .then(|| body.resent_reasoning()),
-        reasoning_details,
     }
+        };
+        let calls = body.calls.iter().enumerate().map(|(index, call)| Function {
+            id: Some(&call.id),
+            r#type: "function",
+            function: Invocation { name: &call.name, arguments: &call.arguments },
+            extra_content: signature(index),
+        });
+        WireMessage {
+            role: body.role.for_provider().as_str(),
+            content: (!body.text.is_empty() || body.calls.is_empty()).then_some(&body.text),
+            tool_calls: calls.collect(),
+            tool_call_id: body.call_id.as_deref(),
+            reasoning_content: (self.with_reasoning && body.role == Role::Assistant)
+                .then(|| body.resent_reasoning()),
+            reasoning_details,
+        }
+    }
+}
+
+fn raw(value: &impl Serialize) -> Box<RawValue> {
+    to_raw_value(value).expect("every key is a string")
 }

@@ -1,0 +1,249 @@
+//! Times each feature through the release binary, on small and large inputs. `cargo bench`, or
+//! `cargo bench -- WORD` for the groups whose name holds WORD. docs/performance.md has the method.
+
+use std::{
+    env, fs,
+    io::{BufRead, BufReader, Read, Write},
+    net::TcpStream,
+    path::Path,
+    process::{Child, Command, Stdio},
+    time::Instant,
+};
+
+use axum::{Router, body::Bytes, extract::DefaultBodyLimit, routing::post};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use wait4::Wait4;
+
+const FIGURE: &str = "48,213";
+
+fn main() {
+    let word = env::args().skip(1).find(|word| word != "--bench").unwrap_or_default();
+    if word == "serve-the-model" {
+        return serve_the_model();
+    }
+    // A process of its own, because a child's peak memory starts at its parent's.
+    let (mut model, url) =
+        first_line(Command::new(env::current_exe().unwrap()).arg("serve-the-model"));
+    println!("| Work | Wall ms | CPU ms | Peak MiB | Store KiB |\n|---|--:|--:|--:|--:|");
+    for (name, group) in [("fan-out", fan_out as fn(&str)), ("long", long_runs), ("files", files)] {
+        if name.contains(&word) {
+            group(&url);
+        }
+    }
+    model.kill().unwrap();
+}
+
+fn fan_out(url: &str) {
+    for helpers in [1, 200, 3000] {
+        let bench = Bench::new(url, helpers * 10, helpers);
+        bench.run(
+            &format!("`run`: helpers × iterations = {helpers} × 10"),
+            &format!("fan {helpers} 10"),
+        );
+        let spans = helpers * 34 + 6;
+        bench.time(&format!("`show`: {spans} spans"), &["show", "last"]);
+        bench.time(&format!("`show --json`: {spans} spans"), &["show", "last", "--json"]);
+        bench.time(&format!("`blame`: {spans} spans"), &["blame", "last", FIGURE]);
+        bench.time(&format!("`traces`: {spans} spans"), &["traces"]);
+        bench.time_the_api(spans);
+    }
+}
+
+fn long_runs(url: &str) {
+    let bench = Bench::new(url, 1000, 1);
+    for iterations in [100, 1000] {
+        bench.run(
+            &format!("`run`: helpers × iterations = 1 × {iterations}"),
+            &format!("fan 1 {iterations}"),
+        );
+    }
+    bench.time("`blame`: 1000 iterations", &["blame", "last", FIGURE]);
+    for words in [10_000, 100_000] {
+        bench.run(
+            &format!("`run`: an answer streamed in {words} chunks"),
+            &format!("talk {words} 0"),
+        );
+    }
+}
+
+fn files(url: &str) {
+    for count in [5000, 50_000] {
+        let bench = Bench::new(url, count, 1);
+        bench.run(&format!("`list_files`: {count} files"), "list_files 0 0");
+        bench.run(&format!("`search_files`: {count} files"), "search_files 0 0");
+    }
+}
+
+struct Bench {
+    home: TempDir,
+    url: String,
+}
+
+impl Bench {
+    /// A workspace of 2 KB files, no two alike. The first holds the figure.
+    fn new(url: &str, files: usize, helpers: usize) -> Self {
+        let home = tempfile::tempdir().unwrap();
+        let words = [
+            "freight", "duty", "rebate", "harbour", "pallet", "tariff", "late", "paid", "east",
+            "west",
+        ];
+        let mut random = fastrand::Rng::with_seed(1);
+        for number in 0..files {
+            let mut text =
+                if number == 0 { format!("The total is {FIGURE}.\n") } else { String::new() };
+            while text.len() < 2048 {
+                let phrase = [(); 5].map(|()| words[random.usize(..words.len())]).join(" ");
+                text += &format!("{} {phrase} {}\n", random.u32(..1_000_000), random.u32(..1000));
+            }
+            let path = home.path().join("files").join(file_name(number));
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
+        }
+        let config = format!(
+            "[models.default]\nbase_url = \"{url}/v1\"\nname = \"bench\"\n\
+             [helpers]\nmax_concurrent = {helpers}\nmax_iterations = 2000\n\
+             [budget]\nmax_helpers = {helpers}\nmax_tokens = 1_000_000_000_000\n"
+        );
+        fs::write(home.path().join("config.toml"), config).unwrap();
+        Self { home, url: url.into() }
+    }
+
+    fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_spanloom"));
+        command.args(arguments).args([
+            "--config",
+            "config.toml",
+            "--data",
+            "data",
+            "--workspace",
+            "files",
+        ]);
+        command
+            .current_dir(self.home.path())
+            .env_clear()
+            .env("OTEL_EXPORTER_OTLP_ENDPOINT", &self.url);
+        command.stdout(Stdio::null()).stderr(Stdio::null());
+        command
+    }
+
+    fn run(&self, label: &str, prompt: &str) {
+        self.time(label, &["run", prompt]);
+    }
+
+    /// Prints the medians of three. Each `run` starts with an empty store.
+    fn time(&self, label: &str, arguments: &[&str]) {
+        let (data, is_run) = (self.home.path().join("data"), arguments[0] == "run");
+        let rounds = [(); 3].map(|()| {
+            if is_run && data.exists() {
+                fs::remove_dir_all(&data).unwrap();
+            }
+            let start = Instant::now();
+            let used = self.command(arguments).spawn().unwrap().wait4().unwrap();
+            assert!(used.status.success(), "{label} failed");
+            let cpu = used.rusage.utime + used.rusage.stime;
+            [
+                start.elapsed().as_secs_f64() * 1e3,
+                cpu.as_secs_f64() * 1e3,
+                used.rusage.maxrss as f64 / 1048576.0,
+            ]
+        });
+        let [wall, cpu, peak] = [0, 1, 2].map(|column| median(rounds.map(|round| round[column])));
+        let stored = if is_run {
+            (size(&data.join("spanloom.db")) / 1024).to_string()
+        } else {
+            String::new()
+        };
+        println!("| {label} | {wall:.0} | {cpu:.0} | {peak:.0} | {stored} |");
+    }
+
+    fn time_the_api(&self, spans: usize) {
+        let (_, trace) = first_line(&mut self.command(&["traces", "--json"]));
+        let trace = trace.parse::<Value>().unwrap()[0]["trace_id"].as_str().unwrap().to_owned();
+        let (mut server, line) =
+            first_line(&mut self.command(&["serve", "--listen", "127.0.0.1:0"]));
+        let (address, token) =
+            line.split_once("http://").unwrap().1.split_once("/?token=").unwrap();
+        let wall = median([(); 3].map(|()| {
+            let (start, mut status) = (Instant::now(), [0; 12]);
+            let mut stream = TcpStream::connect(address).unwrap();
+            write!(
+                stream,
+                "GET /api/traces/{trace} HTTP/1.0\r\nAuthorization: Bearer {token}\r\n\r\n"
+            )
+            .unwrap();
+            stream.read_exact(&mut status).unwrap();
+            assert_eq!(&status, b"HTTP/1.0 200");
+            std::io::copy(&mut stream, &mut std::io::sink()).unwrap();
+            start.elapsed().as_secs_f64() * 1e3
+        }));
+        server.kill().unwrap();
+        println!("| `GET /api/traces/{{id}}`: {spans} spans | {wall:.0} | | | |");
+    }
+}
+
+fn file_name(number: usize) -> String {
+    format!("{}/{number}.txt", number / 100)
+}
+
+fn size(path: &Path) -> u64 {
+    fs::metadata(path).unwrap().len()
+}
+
+fn median(mut values: [f64; 3]) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[1]
+}
+
+fn first_line(command: &mut Command) -> (Child, String) {
+    let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
+    let line = BufReader::new(child.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
+    (child, line)
+}
+
+/// A model that answers at once, and a collector that accepts everything.
+#[tokio::main]
+async fn serve_the_model() {
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let listener = socket.listen(4096).unwrap();
+    println!("http://{}", listener.local_addr().unwrap());
+    let app = Router::new()
+        .route("/v1/chat/completions", post(async |body: String| stream(&body)))
+        .route("/v1/traces", post(async |_: Bytes| ()))
+        .layer(DefaultBodyLimit::disable());
+    axum::serve(listener, app).await.unwrap();
+}
+
+/// The reply to a request whose first user message is a verb and two numbers.
+fn stream(request: &str) -> String {
+    let task =
+        request.split_once(r#""role":"user","content":""#).unwrap().1.split_once('"').unwrap().0;
+    let [verb, first, second] = task.split(' ').collect::<Vec<_>>()[..] else { panic!("{task}") };
+    let (first, second): (usize, usize) = (first.parse().unwrap(), second.parse().unwrap());
+    let results = request.matches(r#""role":"tool""#).count();
+    let call = |index: usize, name: &str, arguments: Value| {
+        let function = json!({"name": name, "arguments": arguments.to_string()});
+        json!({"tool_calls": [{"index": index, "id": format!("call_{:024x}", fastrand::u64(..)), "function": function}]})
+    };
+    let dispatch = |helper: usize| json!({"task": format!("read {} {second}", helper * second), "background": false});
+    let deltas: Vec<Value> = match verb {
+        "fan" if results == 0 => {
+            (0..first).map(|helper| call(helper, "delegate_task", dispatch(helper))).collect()
+        }
+        "read" if results < second => {
+            vec![call(0, "read_file", json!({"path": file_name(first + results)}))]
+        }
+        "list_files" if results == 0 => vec![call(0, verb, json!({}))],
+        "search_files" if results == 0 => vec![call(0, verb, json!({"pattern": "total is"}))],
+        "talk" => vec![json!({"content": "word "}); first],
+        _ => vec![json!({"content": if request.contains(FIGURE) { FIGURE } else { "nothing" }})],
+    };
+    let usage = json!({"prompt_tokens": request.len() / 4, "completion_tokens": deltas.len()});
+    let chunks = deltas.iter().map(
+        |delta| json!({"id": "chatcmpl-bench", "model": "bench", "choices": [{"delta": delta}]}),
+    );
+    let ending = json!({"choices": [{"delta": {}, "finish_reason": "stop"}], "usage": usage});
+    chunks.chain([ending]).map(|chunk| format!("data: {chunk}\n\n")).collect::<String>()
+        + "data: [DONE]\n\n"
+}
