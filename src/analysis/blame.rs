@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{Step, detail::as_sent, matching::Needle};
+use super::{Step, detail::as_sent, matching::Needle, tree::is_follow_up};
 use crate::{
     store::Reader,
     telemetry::names,
@@ -25,6 +25,9 @@ pub struct Blame {
     pub chain: Vec<Hop>,
     /// Later sources whose words also reached the answer.
     pub other_origins: Vec<Origin>,
+    /// Why the confidence is low.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub caveats: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -36,7 +39,7 @@ pub enum Verdict {
     Model,
     User,
     Instructions,
-    /// Part of this step's input is missing from the record.
+    /// Part of this step's input was cut by the server, or is missing from the record.
     Unknown,
 }
 
@@ -47,7 +50,7 @@ pub enum Confidence {
     High,
     /// Several do; or none does, though one may say the same in other words.
     Medium,
-    /// The text is short enough to match by chance, or the record has a gap.
+    /// There is a caveat.
     Low,
 }
 
@@ -57,6 +60,8 @@ pub struct Hop {
     #[serde(flatten)]
     pub step: Step,
     pub helper_number: Option<u32>,
+    /// It is a step of the main agent in a follow-up turn.
+    pub follow_up: bool,
     pub excerpt: String,
 }
 
@@ -82,10 +87,13 @@ pub fn blame(reader: &Reader, trace_id: TraceId, at: Option<SpanId>, text: &str)
     let output = output.ok_or_else(|| {
         NotFound(format!("{place} does not exist. Use --at with a model or tool step."))
     })?;
-    let excerpt = needle
-        .in_body(&output.body)
-        .ok_or_else(|| NotFound(format!("{place} does not hold {text:?}. {advice}.")))?;
+    let excerpt =
+        if at.is_some() { needle.in_body(&output.body) } else { needle.in_text(&output.body.text) };
+    let excerpt =
+        excerpt.ok_or_else(|| NotFound(format!("{place} does not hold {text:?}. {advice}.")))?;
 
+    let weak =
+        needle.is_weak().then(|| "Text this short can match by chance: try a longer piece.".into());
     let mut search = Search {
         reader,
         needle,
@@ -93,6 +101,7 @@ pub fn blame(reader: &Reader, trace_id: TraceId, at: Option<SpanId>, text: &str)
         visits: Vec::new(),
         seen: HashSet::new(),
         ends: Vec::new(),
+        caveats: Vec::from_iter(weak),
     };
     let mut leads = vec![Lead { message: output, excerpt, from: None }];
     while let Some(lead) = leads.pop() {
@@ -119,6 +128,7 @@ struct Search<'a> {
     seen: HashSet<MessageId>,
     /// The visits that lead no further.
     ends: Vec<(usize, Verdict)>,
+    caveats: Vec<String>,
 }
 
 impl Search<'_> {
@@ -146,6 +156,10 @@ impl Search<'_> {
                     }
                     (vec![(answer, excerpt)], Verdict::Tool)
                 }
+                // A tool that succeeded found the text, even if it was asked for that very text.
+                None if message.body.role == Role::Tool && span.error.is_none() => {
+                    (Vec::new(), Verdict::Tool)
+                }
                 None => (self.asked_of(&span)?.into_iter().collect(), Verdict::Tool),
             },
         };
@@ -158,27 +172,47 @@ impl Search<'_> {
             .collect())
     }
 
-    /// The inputs of a model call that hold the text, oldest first, and the verdict if there is none.
-    fn shown_to(&self, call: &SpanRecord) -> Result<(Vec<(Message, String)>, Verdict)> {
-        let mut holders = Vec::new();
-        let mut verdict = Verdict::Unknown;
+    /// The inputs that a model call took the text from, oldest first, and the verdict if there is none.
+    fn shown_to(&mut self, call: &SpanRecord) -> Result<(Vec<(Message, String)>, Verdict)> {
+        let (mut sources, mut own_words, mut near_miss) = (Vec::new(), None, None);
+        let mut is_whole = false;
         for message in self.reader.ancestry(call.input) {
             let message = as_sent(message?);
-            if message.id == message.root {
-                verdict = Verdict::Model;
-            }
+            is_whole = message.id == message.root;
             let in_tools = || {
                 message.body.tools.iter().find_map(|tool| self.needle.in_text(&tool.description))
             };
-            holders.extend(
-                self.needle
-                    .in_body(&message.body)
-                    .or_else(in_tools)
-                    .map(|excerpt| (message.clone(), excerpt)),
-            );
+            match self.needle.in_body(&message.body).or_else(in_tools) {
+                Some(excerpt) if message.body.role == Role::Assistant => {
+                    own_words = Some((message, excerpt))
+                }
+                Some(excerpt) => sources.push((message, excerpt)),
+                None => {
+                    near_miss = self
+                        .needle
+                        .near_miss(&message.body.text)
+                        .map(|excerpt| (message.span_id, excerpt))
+                        .or(near_miss)
+                }
+            }
         }
-        holders.reverse();
-        Ok((holders, verdict))
+        sources.reverse();
+        // Reading one file twice does not make two sources.
+        let mut texts = HashSet::new();
+        sources.retain(|(message, _)| texts.insert(blake3::hash(message.body.text.as_bytes())));
+        // An agent's own earlier words count only when nothing else can explain them.
+        sources.extend(own_words.filter(|_| sources.is_empty()));
+
+        let (step, was_cut) = (call.span_id, call.attribute(names::INPUT_CUT) == Some(true));
+        if was_cut {
+            self.caveats.push(format!("The server probably cut the prompt of step {step}, so what that model saw is not known."));
+        } else if !is_whole {
+            self.caveats
+                .push(format!("Part of the input of step {step} is missing from the record."));
+        } else if let Some((other, excerpt)) = near_miss.filter(|_| sources.is_empty()) {
+            self.caveats.push(format!("The same digits stand in a longer number, a line number or a count from step {other}: {excerpt}"));
+        }
+        Ok((sources, if is_whole && !was_cut { Verdict::Model } else { Verdict::Unknown }))
     }
 
     /// The helper's answer inside a result, if that is where the text is.
@@ -189,8 +223,8 @@ impl Search<'_> {
         }))
     }
 
-    /// The reply that asked for a tool call, if the text was in the arguments: a tool that echoes
-    /// them, or hands them to a helper as its task, is not the source.
+    /// The reply that asked for a tool call, if the text was in the arguments: an error that
+    /// echoes them is not the source, nor is a dispatch that hands them to a helper as its task.
     fn asked_of(&self, tool: &SpanRecord) -> Result<Option<(Message, String)>> {
         let asking =
             self.reader.message(tool.input)?.zip(tool.attribute::<String>(names::TOOL_CALL_ID));
@@ -200,10 +234,14 @@ impl Search<'_> {
     }
 
     fn visit(&mut self, span: &SpanRecord, excerpt: &str, from: Option<usize>) -> Result<usize> {
-        let helper = span.helper.map(|id| self.reader.span(span.trace_id, id)).transpose()?;
+        let mut agent = span.clone();
+        while let Some(parent) = agent.parent_span_id.filter(|_| agent.kind != Kind::Agent) {
+            agent = self.reader.span(span.trace_id, parent)?;
+        }
         let hop = Hop {
             step: Step::new(span, self.trace_start),
-            helper_number: helper.and_then(|helper| helper.attribute(names::HELPER_NUMBER)),
+            helper_number: agent.attribute(names::HELPER_NUMBER),
+            follow_up: is_follow_up(&agent),
             excerpt: excerpt.into(),
         };
         self.visits.push((hop, from));
@@ -222,7 +260,7 @@ impl Search<'_> {
         let (&(first, verdict), others) =
             self.ends.split_first().expect("every path through older messages ends");
         let confidence = match verdict {
-            _ if self.needle.is_weak() => Confidence::Low,
+            _ if !self.caveats.is_empty() => Confidence::Low,
             Verdict::Unknown => Confidence::Low,
             Verdict::Tool | Verdict::User | Verdict::Instructions if others.is_empty() => {
                 Confidence::High
@@ -236,6 +274,13 @@ impl Search<'_> {
         chain.reverse();
         let other_origins =
             others.iter().map(|&(visit, verdict)| Origin { verdict, hop: hop(visit) }).collect();
-        Blame { verdict, confidence, origin: hop(first), chain, other_origins }
+        Blame {
+            verdict,
+            confidence,
+            origin: hop(first),
+            chain,
+            other_origins,
+            caveats: self.caveats,
+        }
     }
 }

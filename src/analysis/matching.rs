@@ -1,5 +1,8 @@
 //! Whether a message holds some text, letter for letter.
 
+use std::{ops::Range, sync::LazyLock};
+
+use regex::bytes::Regex;
 use serde_json::Value;
 
 use crate::types::{Body, ToolCall, text};
@@ -27,7 +30,9 @@ impl Needle {
 
     /// An excerpt around the first match in the message's text, calls or reasoning.
     pub fn in_body(&self, body: &Body) -> Option<String> {
-        self.in_text(&body.text)
+        // A figure that equals a line number or a token count is not taken to come from there.
+        let is_figure = !self.plain.contains(char::is_alphabetic);
+        self.outside(&body.text, if is_figure { &body.framing } else { &[] })
             .or_else(|| body.calls.iter().find_map(|call| self.in_call(call)))
             .or_else(|| self.in_text(&body.reasoning))
     }
@@ -48,8 +53,33 @@ impl Needle {
         }
     }
 
+    /// An occurrence that is not part of a longer number: 48,213 is not in 148,213 or 48,213.5.
     pub fn in_text(&self, text: &str) -> Option<String> {
-        let (start, end) = find(text, &self.plain).or_else(|| find(text, &self.escaped))?;
+        self.outside(text, &[])
+    }
+
+    /// An occurrence that [`Self::in_body`] may have passed over, though it splits no run of digits.
+    pub fn near_miss(&self, text: &str) -> Option<String> {
+        let splits_digits = |at: usize| {
+            matches!(text.as_bytes().split_at(at), ([.., b'0'..=b'9'], [b'0'..=b'9', ..]))
+        };
+        self.first(text, |found| !splits_digits(found.start) && !splits_digits(found.end))
+    }
+
+    fn outside(&self, text: &str, skipped: &[Range<usize>]) -> Option<String> {
+        self.first(text, |found| {
+            !skipped.iter().any(|range| range.contains(&found.start))
+                && !splits_number(text.as_bytes(), found.start)
+                && !splits_number(text.as_bytes(), found.end)
+        })
+    }
+
+    fn first(&self, text: &str, counts: impl Fn(&Range<usize>) -> bool) -> Option<String> {
+        let spellings = std::iter::once(&self.plain)
+            .chain(Some(&self.escaped).filter(|escaped| **escaped != self.plain));
+        let occurrences = spellings.flat_map(|needle| text.match_indices(needle.as_str()));
+        let Range { start, end } =
+            occurrences.map(|(start, found)| start..start + found.len()).find(counts)?;
         let line_start = text[..start].rfind('\n').map_or(0, |index| index + 1);
         let line_end = text[end..].find('\n').map_or(text.len(), |index| end + index);
         let excerpt =
@@ -58,39 +88,43 @@ impl Needle {
     }
 }
 
-/// The first occurrence that is not part of a longer number: 48,213 is not in 148,213 or 48,213.5.
-fn find(text: &str, needle: &str) -> Option<(usize, usize)> {
-    let mut occurrences =
-        text.match_indices(needle).map(|(start, _)| (start, start + needle.len()));
-    occurrences.find(|&(start, end)| !splits_number(text, start) && !splits_number(text, end))
-}
-
 /// Whether the position `at` lies inside a number.
-fn splits_number(text: &str, at: usize) -> bool {
-    let (before, after) = text.as_bytes().split_at(at);
-    match (before, after) {
-        ([.., b'0'..=b'9'], [b'0'..=b'9', ..]) => true,
-        ([.., b'0'..=b'9'], [b'.' | b',', b'0'..=b'9', ..]) => joins_digits(text, at),
-        ([.., b'0'..=b'9', b'.' | b','], [b'0'..=b'9', ..]) => joins_digits(text, at - 1),
+fn splits_number(text: &[u8], at: usize) -> bool {
+    match text.split_at(at) {
+        ([.., b'0'..=b'9'], [b'0'..=b'9', ..] | [b'.', b'0'..=b'9', ..])
+        | ([.., b'0'..=b'9', b'.'], [b'0'..=b'9', ..]) => true,
+        ([.., b'0'..=b'9'], [b',', b'0'..=b'9', ..])
+        | ([.., b'0'..=b'9', b','], [b'0'..=b'9', ..]) => groups_thousands(text, at),
         _ => false,
     }
 }
 
-/// Whether the mark between two digits belongs to a number. A comma may instead part the cells
-/// of a CSV row, so it counts only where it groups thousands: 1,250 but not 2024,1250 or 7,12.
-fn joins_digits(text: &str, mark: usize) -> bool {
-    let before = text[..mark].bytes().rev().take_while(u8::is_ascii_digit).count();
-    let after = text[mark + 1..].bytes().take_while(u8::is_ascii_digit).count();
-    text.as_bytes()[mark] == b'.' || (before <= 3 && after == 3)
+/// Whether the commas in the digits around `at` group thousands, as in 1,250.75, rather than part
+/// the cells of a CSV row, as in north,12,450 or 2024-03-17,450.75.
+fn groups_thousands(text: &[u8], at: usize) -> bool {
+    static GROUPED: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"^[0-9]{1,3}(,[0-9]{2,3})*,[0-9]{3}(\.[0-9]+)?[.,]*$").expect("a valid pattern")
+    });
+    let in_run = |byte: &&u8| byte.is_ascii_digit() || matches!(byte, b',' | b'.');
+    let start = at - text[..at].iter().rev().take_while(in_run).count();
+    let end = at + text[at..].iter().take_while(in_run).count();
+    let ends_a_date = matches!(text[..start], [.., b'0'..=b'9', b'0'..=b'9', b'-' | b'/' | b':'])
+        && text.get(start + 2) == Some(&b',');
+    let has_next_cell =
+        text[end - 1] == b',' && text.get(end).is_some_and(|byte| !byte.is_ascii_whitespace());
+    GROUPED.is_match(&text[start..end]) && !ends_a_date && !has_next_cell
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn holds(text: &str, needle: &str) -> bool {
+        Needle::new(needle).in_text(text).is_some()
+    }
+
     #[test]
     fn a_number_does_not_match_inside_a_longer_one() {
-        let holds = |text: &str, needle: &str| Needle::new(needle).in_text(text).is_some();
         for text in [
             "48,213",
             "is 48,213.",
@@ -101,10 +135,24 @@ mod tests {
         ] {
             assert!(holds(text, "48,213"), "{text}");
         }
-        for text in ["148,213", "48,2130", "48,213.5", "1,48,2135", "48,213,000", "0.48,213"] {
+        for text in ["148,213", "48,2130", "48,213.5", "1,48,213", "48,213,000, or so", "0.48,213"]
+        {
             assert!(!holds(text, "48,213"), "{text}");
         }
-        assert!(holds("north,2024,48213,17", "48213"));
-        assert!(!holds("1,213", "213"));
+    }
+
+    #[test]
+    fn a_cell_of_a_csv_row_is_a_number_of_its_own() {
+        for row in [
+            "north,12,450.75",
+            "2024-03-17,450.75",
+            "17,450.75,3",
+            "12,450.75,north",
+            "450.75,120",
+            "09:30,450.75",
+        ] {
+            assert!(holds(row, "450.75"), "{row}");
+        }
+        assert!(!holds("a total of 12,450.75, then", "450.75"));
     }
 }

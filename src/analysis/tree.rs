@@ -79,7 +79,10 @@ impl Step {
             iteration: span.iteration,
             start_ms: millis_between(trace_start, span.started_at),
             duration_ms: span.ended_at.map(|end| millis_between(span.started_at, end)),
-            summary: span.summary.clone().filter(|summary| !summary.is_empty()),
+            summary: match span.kind == Kind::Agent && span.helper.is_none() && is_follow_up(span) {
+                true => Some("follow-up".into()),
+                false => span.summary.clone().filter(|summary| !summary.is_empty()),
+            },
             outcome: span.outcome,
             usage: (span.kind == Kind::Model).then(|| span.usage()),
             error: span.error.clone(),
@@ -152,4 +155,8 @@ fn helper(reader: &Reader, span: &SpanRecord) -> Result<HelperSummary> {
         iterations: 0,
         usage: Usage::default(),
     })
+}
+
+pub(super) fn is_follow_up(turn: &SpanRecord) -> bool {
+    turn.attribute(names::FOLLOW_UP) == Some(true)
 }

@@ -37,9 +37,13 @@ pub fn duration(milliseconds: Option<f64>) -> String {
     }
 }
 
-/// "main" or "helper 2".
-pub fn agent(helper: Option<u32>) -> String {
-    helper.map_or("main".into(), |number| format!("helper {number}"))
+/// "main", "main follow-up" or "helper 2".
+pub fn agent(helper: Option<u32>, follow_up: bool) -> String {
+    match helper {
+        Some(number) => format!("helper {number}"),
+        None if follow_up => "main follow-up".into(),
+        None => "main".into(),
+    }
 }
 
 /// Enough of an id to pass to another command.

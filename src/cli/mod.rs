@@ -38,11 +38,11 @@ struct Cli {
 #[derive(Args)]
 #[command(next_help_heading = "Global options")]
 struct Options {
-    /// The config file [default: spanloom/config.toml in your config folder]
-    #[arg(long, global = true, env = "SPANLOOM_CONFIG", value_name = "FILE")]
+    /// The config file [default: SPANLOOM_CONFIG, else spanloom/config.toml in your config folder]
+    #[arg(long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Where the record is kept [default: spanloom in your data folder]
-    #[arg(long, global = true, env = "SPANLOOM_DATA", value_name = "DIR")]
+    /// Where the record is kept [default: SPANLOOM_DATA, else spanloom in your data folder]
+    #[arg(long, global = true, value_name = "DIR")]
     data: Option<PathBuf>,
     /// The folder that agents may read [default: the current folder]
     #[arg(long, global = true, value_name = "DIR")]
@@ -70,7 +70,7 @@ enum Command {
     Run { prompt: String },
     /// List traces, newest first
     Traces {
-        #[arg(long, default_value_t = 50, value_name = "N")]
+        #[arg(long, default_value_t = 50, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
         limit: u32,
         /// Start after this trace, to get the next page
         #[arg(long, value_name = "TRACE")]
@@ -104,7 +104,12 @@ enum Command {
 
 /// Exits with 0 when done, 1 when the work failed or nothing matched, and 2 on wrong use or config.
 pub fn main() -> ExitCode {
-    let Cli { command, options } = Cli::parse();
+    let Cli { command, mut options } = Cli::parse();
+    let path_in = |variable: &str| {
+        std::env::var_os(variable).filter(|path| !path.is_empty()).map(PathBuf::from)
+    };
+    options.config = options.config.or_else(|| path_in("SPANLOOM_CONFIG"));
+    options.data = options.data.or_else(|| path_in("SPANLOOM_DATA"));
     match execute(command, &options, Environment::of_process()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error)

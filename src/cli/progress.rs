@@ -12,7 +12,7 @@ use super::{format, note};
 use crate::{
     otlp::ExportNotice,
     runtime::{Event, Observer, Progress},
-    types::text::summarise,
+    types::{RunStatus, text::summarise},
 };
 
 const FRAME: Duration = Duration::from_millis(100);
@@ -68,8 +68,8 @@ impl Display {
 }
 
 impl Board {
-    fn update(&mut self, Progress { helper, iteration, usage, event }: Progress<'_>) {
-        let (who, tokens) = (format::agent(helper), format::tokens(&usage));
+    fn update(&mut self, Progress { helper, follow_up, iteration, usage, event }: Progress<'_>) {
+        let (who, tokens) = (format::agent(helper, follow_up), format::tokens(&usage));
         let step = match event {
             Event::Dispatched { task } => {
                 let task = summarise(task, 80);
@@ -95,6 +95,7 @@ impl Board {
             Event::Ended { status, error } => {
                 let task = self.agents.remove(&helper).unwrap_or_default().0;
                 let iterations = format::count(iteration, "iteration");
+                let error = error.filter(|_| status != RunStatus::Cancelled);
                 let cause = error.map(|error| format!("\n  {error}")).unwrap_or_default();
                 return self.settle(format!(
                     "{who}: {status} after {iterations}, {tokens}: {task}{cause}"

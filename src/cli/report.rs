@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::format::{agent, count, duration, short, tokens};
 use crate::{
-    analysis::{Blame, Confidence, Hop, Step, StepDetail, StepMessage, Tree, Verdict},
+    analysis::{Blame, Hop, Step, StepDetail, StepMessage, Tree, Verdict},
     types::{Kind, RunStatus, SpanId, SpanStatus, TraceSummary, text::summarise},
 };
 
@@ -156,9 +156,7 @@ fn message(heading: &str, message: &StepMessage) -> String {
 
 pub fn blame(blame: &Blame, text: &str) -> String {
     let mut lines = vec![format!("\"{text}\" {}", finding(blame.verdict, &blame.origin))];
-    if blame.confidence == Confidence::Low && blame.verdict != Verdict::Unknown {
-        lines.push("Text this short can match by chance: try a longer piece.".into());
-    }
+    lines.extend(blame.caveats.iter().map(|caveat| summarise(caveat, 400)));
     lines.push("\nFrom the answer back to the origin:".into());
     let width = blame.chain.iter().map(|hop| whereabouts(hop).len()).max().unwrap_or_default();
     for hop in &blame.chain {
@@ -197,20 +195,20 @@ fn finding(verdict: Verdict, origin: &Hop) -> String {
                 origin.step.name.trim_start_matches("execute_tool ")
             )
         }
-        Verdict::Model => format!(
-            "was written by the model ({place}). Nothing it was shown holds this exact text."
-        ),
+        Verdict::Model => {
+            format!(
+                "was written by the model ({place}). Nothing it was shown holds this exact text."
+            )
+        }
         Verdict::User => "came from the user's message.".into(),
         Verdict::Instructions => format!("came from the instructions ({place})."),
-        Verdict::Unknown => format!(
-            "cannot be traced further: part of a model call's input is missing from the record ({place})."
-        ),
+        Verdict::Unknown => format!("cannot be traced beyond a model call ({place})."),
     }
 }
 
 fn whereabouts(hop: &Hop) -> String {
     let iteration = hop.step.iteration.map(|number| format!(", iteration {number}"));
-    agent(hop.helper_number) + &iteration.unwrap_or_default()
+    agent(hop.helper_number, hop.follow_up) + &iteration.unwrap_or_default()
 }
 
 fn indent(text: &str) -> String {

@@ -14,7 +14,7 @@ use crate::{
     net,
     otlp::ExportReport,
     runtime::{Outcome, Runtime, Setup},
-    types::SetupError,
+    types::{RunStatus, SetupError},
 };
 
 pub async fn run(options: &Options, environment: Environment, prompt: &str) -> Result<()> {
@@ -55,21 +55,21 @@ pub async fn request<T>(
     let outcome = runtime.run(prompt, display.observer(), cancel).await;
     display.finish();
 
-    let shown = outcome.and_then(|outcome| {
-        let helpers = count(outcome.helpers.len() as u64, "helper");
-        note(&format!(
-            "trace {}: {}, {helpers}, {}",
-            short(outcome.trace_id),
-            outcome.status,
-            tokens(&outcome.usage)
-        ));
-        Ok((on_outcome(&outcome)?, outcome))
-    });
+    let unfinished =
+        outcome.helpers.iter().filter(|helper| helper.status != RunStatus::Completed).count();
+    let unfinished =
+        if unfinished > 0 { format!(" ({unfinished} did not complete)") } else { String::new() };
+    let helpers = count(outcome.helpers.len() as u64, "helper") + &unfinished;
+    note(&format!(
+        "trace {}: {}, {helpers}, {}",
+        short(outcome.trace_id),
+        outcome.status,
+        tokens(&outcome.usage)
+    ));
+    let shown = on_outcome(&outcome);
     let stopped = runtime.shutdown().await.map(report_export);
-    let (shown, outcome) = shown?;
-    stopped?;
     match outcome.error {
-        None => Ok(shown),
+        None => stopped.and(shown),
         Some(error) if error.ends_with('.') => bail!(error),
         Some(error) => bail!("the request did not complete: {error}."),
     }
@@ -94,7 +94,7 @@ pub fn describe_export(export: Option<&ExportConfig>) -> String {
 pub fn report_export(ExportReport { queued, refused }: ExportReport) {
     if queued > 0 {
         note(&format!(
-            "export: {} still queued; the next `run` or `serve` with export on sends them",
+            "export: {} still queued; a later `run` tries again, and `serve` keeps trying",
             count(queued, "span")
         ));
     }

@@ -9,7 +9,7 @@ use super::{
     run::{describe_export, report_export},
 };
 use crate::{
-    config::{Config, Environment, ExportConfig},
+    config::{Config, Environment, ExportConfig, Secrets},
     runtime::Recording,
     server::Server,
     store::Store,
@@ -19,14 +19,18 @@ use crate::{
 pub const USUAL_ADDRESS: &str = "127.0.0.1:7717";
 
 pub async fn serve(options: &Options, environment: &Environment, address: &str) -> Result<()> {
-    // No setting bears on serving, but a broken config should show now.
-    Config::load(options.config.as_deref(), environment)?;
+    let secrets =
+        Secrets::gather(&Config::load(options.config.as_deref(), environment)?, environment);
     let export = ExportConfig::from_environment(environment)?;
     let store = options.store()?;
     let (server, link) = prepare(listen(address).await?, &store, environment, "/")?;
     let opening = describe_export(export.as_ref());
-    let recording =
-        Recording::start(&store, export, Box::new(|notice| note(&format!("export: {notice}"))))?;
+    let recording = Recording::start(
+        &store,
+        export,
+        secrets,
+        Box::new(|notice| note(&format!("export: {notice}"))),
+    )?;
     let shutdown = on_interrupt()?;
     note(&opening);
     options.print(&json!({"url": link}), |_| format!("Viewer: {link}"))?;

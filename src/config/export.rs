@@ -4,6 +4,7 @@
 
 use std::{fs, num::NonZeroU64, time::Duration};
 
+use http::HeaderName;
 use url::Url;
 
 use super::{Environment, model::http_url};
@@ -69,10 +70,23 @@ impl ExportConfig {
         if let Some((_, name)) = setting("TIMEOUT") {
             environment.set_number(&name, &mut timeout_ms)?;
         }
+        if let Some((list, name)) = setting("HEADERS") {
+            // The exporter would drop such a header without a word. The value is not repeated: it may be a key.
+            let is_pair = |pair: &str| {
+                pair.split_once('=')
+                    .is_some_and(|(name, _)| name.trim().parse::<HeaderName>().is_ok())
+            };
+            if !list.split_terminator(',').all(is_pair) {
+                return Err(SetupError(format!(
+                    "{name} is malformed. Write it as name=value,name=value."
+                )));
+            }
+        }
         let pem = |suffix: &str| {
-            let read = |(path, name): (&str, String)| {
-                fs::read(path)
-                    .map_err(|error| SetupError(format!("{name}: cannot read {path}: {error}")))
+            let read = |(path, name): (&str, String)| match fs::read(path) {
+                Ok(pem) if String::from_utf8_lossy(&pem).contains("-----BEGIN ") => Ok(pem),
+                Ok(_) => Err(SetupError(format!("{name}: {path} is not a PEM file."))),
+                Err(error) => Err(SetupError(format!("{name}: cannot read {path}: {error}"))),
             };
             setting(suffix).map(read).transpose()
         };

@@ -15,7 +15,7 @@ const PLACEHOLDERS: [&str; 6] =
 
 /// Parts of the names of headers and query parameters that carry credentials.
 const CREDENTIAL_NAMES: [&str; 8] =
-    ["auth", "cookie", "dsn", "key", "pass", "secret", "team", "token"];
+    ["auth", "cookie", "dsn", "key", "pass", "secret", "honeycomb-team", "token"];
 
 #[derive(Clone, Default)]
 pub struct Secrets(Vec<String>);
@@ -62,7 +62,11 @@ impl Secrets {
         let name = name.to_lowercase();
         if CREDENTIAL_NAMES.iter().any(|part| name.contains(part)) {
             let value = percent_decode_str(value).decode_utf8_lossy();
-            self.add(value.split_whitespace().next_back().unwrap_or_default());
+            let value = value.split_whitespace().next_back().unwrap_or_default();
+            // The name is only a hint, and a short plain word is more likely a tenant or a scope.
+            if value.len() >= 16 || !value.chars().all(char::is_lowercase) {
+                self.add(value);
+            }
         }
     }
 

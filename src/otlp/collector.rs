@@ -24,7 +24,7 @@ use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 use crate::{
     config::{ExportConfig, Protocol},
     net,
-    types::SetupError,
+    types::{SetupError, text::summarise},
 };
 
 const CHECK_HEADERS: &str = "check OTEL_EXPORTER_OTLP_HEADERS";
@@ -45,7 +45,7 @@ type Verdict = Result<Option<(u64, String)>, Rejection>;
 pub(super) enum Rejection {
     /// The collector cannot take any spans now, perhaps for a stated time.
     Unavailable(String, Option<Duration>),
-    /// It will never take this batch.
+    /// It says that the request is invalid.
     Refused(String),
     /// It failed, because of itself or because of the batch.
     Unclear(String),
@@ -199,8 +199,15 @@ async fn judge_http(mut response: reqwest::Response) -> Verdict {
             let partial = partial.filter(|partial| partial.rejected_spans > 0);
             Ok(partial.map(|partial| (partial.rejected_spans as u64, partial.error_message)))
         }
-        400 | 413 | 422 => Err(Rejection::Refused(reason)),
-        500 => Err(Rejection::Unclear(reason)),
+        400 | 413 | 422 | 500 => {
+            // The body is plain text or a protobuf `Status`, whose message reads as text too.
+            let body =
+                response.chunk().await.ok().flatten().filter(|_| !is_page).unwrap_or_default();
+            let words = String::from_utf8_lossy(&body)
+                .replace(|c: char| c.is_control() || c == '\u{fffd}', " ");
+            let reason = format!("{reason} {}", summarise(&words, 300)).trim_end().into();
+            Err(if status == 500 { Rejection::Unclear(reason) } else { Rejection::Refused(reason) })
+        }
         401 | 403 => Err(Rejection::Unavailable(format!("{reason}; {CHECK_HEADERS}"), None)),
         300..=399 | 404 | 405 | 415 => {
             Err(Rejection::Unavailable(format!("{reason}; {CHECK_ENDPOINT}"), None))

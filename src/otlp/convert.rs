@@ -17,7 +17,7 @@ use opentelemetry_sdk::{
 
 use super::content;
 use crate::{
-    store::{QueueId, Queued, Recorder},
+    store::{Cursor, QueueId, Queued, Recorder},
     telemetry::{names, values},
     types::{ConversationId, Kind, SpanId, SpanLink, SpanRecord, SpanStatus, TraceId},
 };
@@ -35,7 +35,7 @@ pub struct Batch {
 /// span was recorded, and is allowed now.
 pub fn next_batch(
     recorder: &Recorder,
-    cursor: QueueId,
+    cursor: Cursor,
     content_allowed: bool,
 ) -> Result<Option<Batch>> {
     let reader = recorder.store().reader()?;
@@ -52,9 +52,10 @@ pub fn next_batch(
                 .entry(span.trace_id)
                 .or_insert(reader.trace(span.trace_id)?.conversation_id),
         };
+        // Content that cannot be read must not hold up the queue.
+        let unreadable = |_| vec![KeyValue::new(names::CONTENT_CUT, true)];
         let content = (with_content && content_allowed)
-            .then(|| content::attributes(&reader, &span))
-            .transpose()?;
+            .then(|| content::attributes(&reader, &span).unwrap_or_else(unreadable));
         let data = span_data(span, conversation, content, scope.clone());
         bytes += size(&data);
         spans.push((id, data));

@@ -201,6 +201,7 @@ impl Agent {
         let iteration = self.iterations - self.turn_offset;
         (self.request.observer)(Progress {
             helper: self.number,
+            follow_up: self.turn_offset > 0,
             iteration,
             usage: self.usage,
             event,

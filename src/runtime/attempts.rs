@@ -153,6 +153,9 @@ fn record(
     let sent = agent.history.estimate();
     let prompt_cut =
         sent > 1000 && bill.input_tokens.is_some_and(|counted| u64::from(counted) < sent * 3 / 5);
+    if prompt_cut {
+        span.set(names::INPUT_CUT, true);
+    }
     for warning in [prompt_cut.then_some(PROMPT_CUT), reply.cut_short()].into_iter().flatten() {
         span.event(names::WARNING, warning);
         if !agent.warnings.contains(&warning) {

@@ -12,6 +12,8 @@ pub type Observer = Box<dyn Fn(Progress<'_>) + Send + Sync>;
 pub struct Progress<'a> {
     /// The helper's number in its request, from 1. `None` for the main agent.
     pub helper: Option<u32>,
+    /// The main agent is in a follow-up turn, whose iterations count from 1 again.
+    pub follow_up: bool,
     pub iteration: u32,
     /// What this agent has used so far.
     pub usage: Usage,

@@ -156,7 +156,11 @@ impl Call<'_> {
     /// Runs the call, or records its refusal, and returns its result in `seat`.
     pub async fn run(self, agent: &Agent, iteration: &Place, seat: Seat) -> Arc<Message> {
         let shared = agent.shared();
-        let name = text::head(&self.call.name, 64);
+        // A span's name is exported even when content is not, and a model can write anything here.
+        let is_name = |name: &&str| {
+            name.len() <= 64 && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
+        };
+        let name = Some(self.call.name.as_str()).filter(is_name).unwrap_or("unnamed");
         agent.report(Event::CallingTool { name, summary: &self.summary });
         let in_background =
             matches!(&self.action, Ok(Action::Dispatch(dispatch)) if dispatch.background);
@@ -211,8 +215,8 @@ async fn run_tool(agent: &Agent, tool: Arc<dyn Tool>, arguments: Value) -> Resul
     let finished = in_time.map_err(|_| ToolError::TimedOut)?;
     let mut output = finished.map_err(|_| ToolError::Failed("the tool crashed".into()))??;
     // Before the cap, which could leave half a key.
-    agent.shared().secrets.redact(&mut output);
-    Ok(Body::new(Role::Tool, text::cap(output, OUTPUT_CAP)))
+    agent.shared().secrets.redact(&mut output.text);
+    Ok(Body { text: text::cap(output.text, OUTPUT_CAP), ..output })
 }
 
 /// The span's status and `error.type`, and how the result begins.

@@ -106,7 +106,9 @@ impl Dispatch {
         }
         let receipt = json!({"id": helper.place.span_id(), "status": RunStatus::Running, "note": prompts::DISPATCHED});
         dispatcher.background.lock().expect("no holder of the list panics").push(helper);
-        Body::new(Role::Tool, receipt.to_string())
+        let mut body = Body::new(Role::Tool, "");
+        body.frame(&receipt.to_string());
+        body
     }
 
     fn start(self, dispatcher: &Agent, place: &Place) -> Background {
@@ -153,7 +155,17 @@ impl Background {
             Ok(result) => (json!(result), result.source),
             Err(_) => (json!({"id": self.place.span_id(), "status": RunStatus::Interrupted}), None),
         };
-        (self.place, Body { source, ..Body::new(role, format!("{label}{json}")) })
+        let (whole, answer) = (format!("{label}{json}"), format!("\"answer\":{}", json["answer"]));
+        let mut body = Body { source, ..Body::new(role, "") };
+        match whole.split_once(&answer) {
+            Some((before, after)) => {
+                body.frame(before);
+                body.text.push_str(&answer);
+                body.frame(after);
+            }
+            None => body.frame(&whole),
+        }
+        (self.place, body)
     }
 }
 

@@ -40,12 +40,16 @@ impl Seat {
 
     /// Records the message, without the runtime's keys, as the work of the span at `producer`.
     pub fn fill(self, shared: &Shared, producer: &Place, mut body: Body) -> Arc<Message> {
-        let calls = body
-            .calls
-            .iter_mut()
-            .flat_map(|call| [Some(&mut call.arguments), call.malformed.as_mut()]);
-        for text in [&mut body.text, &mut body.reasoning].into_iter().chain(calls.flatten()) {
+        let calls = body.calls.iter_mut().flat_map(|call| {
+            [&mut call.id, &mut call.name, &mut call.arguments]
+                .into_iter()
+                .chain(&mut call.malformed)
+        });
+        for text in [&mut body.text, &mut body.reasoning].into_iter().chain(calls) {
             shared.secrets.redact(text);
+        }
+        if let Some(opaque) = &mut body.opaque {
+            shared.secrets.redact_json(&mut opaque.data);
         }
         let Self { id, parent, root } = self;
         let message = Arc::new(Message {

@@ -27,7 +27,7 @@ use crate::{
     store::{Recorder, Store},
     telemetry::Telemetry,
     tools::{self, Tool, Workspace},
-    types::ToolSpec,
+    types::{RunStatus, ToolSpec},
 };
 
 /// What a runtime is made from.
@@ -81,7 +81,7 @@ impl Runtime {
         let files = Workspace::open(&workspace, &reserved, &config.files.secrets, secrets.clone())?;
         let tools = tools::file_tools(files).into_iter().map(|tool| (tool.spec(), tool)).collect();
 
-        let recording = Recording::start(&store, export, on_notice)?;
+        let recording = Recording::start(&store, export, secrets.clone(), on_notice)?;
         let recorder = recording.recorder.clone();
         let shared = Shared {
             slots: Arc::new(Semaphore::new(config.helpers.max_concurrent.get() as usize)),
@@ -98,16 +98,20 @@ impl Runtime {
     }
 
     /// Runs one request to its end, follow-ups included, and waits until its record is committed.
-    /// A request that fails or is cancelled is an `Ok` outcome that says so.
     pub async fn run(
         &self,
         prompt: &str,
         observer: Observer,
         cancel: CancellationToken,
-    ) -> Result<Outcome> {
+    ) -> Outcome {
         let outcome = request::run(self.shared.clone(), prompt, observer, cancel).await;
-        self.shared.recorder.flush().await?;
-        Ok(outcome)
+        match self.shared.recorder.flush().await {
+            Ok(()) => outcome,
+            // The answer was paid for, so it is handed over even without its record.
+            Err(error) => {
+                Outcome { status: RunStatus::Failed, error: Some(error.to_string()), ..outcome }
+            }
+        }
     }
 
     /// Gives the collector a few seconds for what is queued, then closes the record.

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::{
-    config::ExportConfig,
+    config::{ExportConfig, Secrets},
     otlp::{Collector, ExportNotice, ExportReport, Exporter},
     store::{Owner, Recorder, Store},
     telemetry,
@@ -19,6 +19,7 @@ impl Recording {
     pub fn start(
         store: &Store,
         export: Option<ExportConfig>,
+        secrets: Secrets,
         on_notice: ExportNotice,
     ) -> Result<Self> {
         let owner = Owner {
@@ -28,6 +29,12 @@ impl Recording {
         };
         let collector = export.map(Collector::new).transpose()?;
         let recorder = Recorder::start(store, &owner)?;
+        // Notices quote the collector, which may quote a key.
+        let on_notice = Box::new(move |notice: &str| {
+            let mut notice = notice.into();
+            secrets.redact(&mut notice);
+            on_notice(&notice);
+        });
         let exporter =
             collector.map(|collector| Exporter::start(collector, recorder.clone(), on_notice));
         Ok(Self { recorder, exporter })

@@ -108,7 +108,8 @@ pub async fn run(
 async fn take_turns(main: &mut Agent, request: &Place) -> Result<(), Stop> {
     let mut reported: Vec<Place> = Vec::new();
     loop {
-        let turn = agent::span(&main.request, 0, request).input(main.history.head()).start();
+        let turn = agent::span(&main.request, 0, request).input(main.history.head());
+        let turn = turn.with(names::FOLLOW_UP, !reported.is_empty()).start();
         reported.iter().for_each(|helper| turn.link(helper));
         let ending = main.run(&turn).await;
         main.close(turn, &ending);

@@ -14,7 +14,7 @@ use serde_json::json;
 use crate::{
     analysis,
     store::{Reader, Store},
-    types::{NotFound, SetupError, TraceId},
+    types::{NotFound, SetupError},
 };
 
 const LONGEST_PAGE: u32 = 1000;
@@ -31,12 +31,13 @@ pub fn routes(store: Store) -> Router {
 #[derive(Deserialize)]
 struct Page {
     limit: Option<u32>,
-    before: Option<TraceId>,
+    before: Option<String>,
 }
 
 async fn traces(State(store): State<Store>, Query(page): Query<Page>) -> Response {
     answer(store, move |reader| {
-        reader.traces(page.limit.unwrap_or(50).min(LONGEST_PAGE), page.before)
+        let before = page.before.map(|prefix| reader.find_trace(&prefix)).transpose()?;
+        reader.traces(page.limit.unwrap_or(50).min(LONGEST_PAGE), before)
     })
     .await
 }

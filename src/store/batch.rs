@@ -30,12 +30,12 @@ pub enum Entry {
     },
     /// A conversation's history now ends at this message.
     Head(ConversationId, MessageId),
-    /// A collector accepted these spans.
-    Exported(Vec<QueueId>),
-    /// This endpoint will never accept the span.
-    Refused(QueueId, String),
-    /// Takes over what ended processes left queued, except what this endpoint has refused.
-    AdoptBacklog(String),
+    /// These spans need no more sending.
+    Dequeue(Vec<QueueId>),
+    /// A collector rejected these spans.
+    Park(Vec<QueueId>),
+    /// Takes over what ended processes left queued.
+    AdoptBacklog,
 }
 
 impl Entry {
@@ -106,15 +106,20 @@ pub fn apply(
                         "UPDATE traces SET conversation_id = ?, workspace = ? WHERE id = ?",
                     )?
                     .execute((conversation_id, workspace.to_string_lossy(), trace))?;
+                connection
+                    .prepare_cached(
+                        "INSERT OR IGNORE INTO conversations (id, workspace) VALUES (?, ?)",
+                    )?
+                    .execute((conversation_id, workspace.to_string_lossy()))?;
             }
             Entry::Head(conversation_id, head) => {
                 connection
-                    .prepare_cached("REPLACE INTO conversations (id, head) VALUES (?, ?)")?
+                    .prepare_cached("UPDATE conversations SET head = ?2 WHERE id = ?1")?
                     .execute((conversation_id, head))?;
             }
-            Entry::Exported(ids) => queue::remove(connection, ids)?,
-            Entry::Refused(id, endpoint) => queue::set_aside(connection, *id, endpoint)?,
-            Entry::AdoptBacklog(endpoint) => queue::adopt(connection, owner, endpoint)?,
+            Entry::Dequeue(ids) => queue::remove(connection, ids)?,
+            Entry::Park(ids) => queue::park(connection, ids)?,
+            Entry::AdoptBacklog => queue::adopt(connection, owner)?,
         }
     }
     traces.values().try_for_each(|trace| trace.save(connection))

@@ -20,8 +20,8 @@ pub fn insert(
     let mut put = |text: &str| contents.put(connection, text);
     let mut insert = connection.prepare_cached(
         "INSERT INTO messages (id, parent, root, trace, span_id, source, role, call_id,
-                               text, reasoning, calls, tools, opaque)
-         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                               text, reasoning, calls, tools, opaque, framing)
+         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
     )?;
     insert.execute(params![
         message.id,
@@ -37,6 +37,7 @@ pub fn insert(
         put(&to_json(&body.calls, body.calls.is_empty())?.unwrap_or_default())?,
         put(&to_json(&body.tools, body.tools.is_empty())?.unwrap_or_default())?,
         put(&to_json(&body.opaque, body.opaque.is_none())?.unwrap_or_default())?,
+        to_json(&body.framing, body.framing.is_empty())?,
     ])?;
     Ok(())
 }
@@ -46,8 +47,8 @@ impl Reader {
     pub fn message(&self, id: impl Into<Option<MessageId>>) -> Result<Option<Message>> {
         let Some(id) = id.into() else { return Ok(None) };
         let mut select = self.connection.prepare_cached(
-            "SELECT parent, root, trace_id, span_id, source, role, call_id,
-                    text, reasoning, calls, tools, opaque
+            "SELECT parent, messages.root, trace_id, span_id, source, role, call_id,
+                    text, reasoning, calls, tools, opaque, framing
              FROM messages JOIN traces ON traces.id = trace WHERE messages.id = ?",
         )?;
         let mut rows = select.query([id])?;
@@ -72,6 +73,7 @@ impl Reader {
                 calls: from_json(content(9)?.as_deref())?,
                 tools: from_json(content(10)?.as_deref())?,
                 opaque: from_json(content(11)?.as_deref())?,
+                framing: from_json(row.get_ref(12)?.as_str_or_null()?)?,
             },
         }))
     }

@@ -18,11 +18,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use rusqlite::Connection;
+use rusqlite::{Connection, ErrorCode};
 
 pub use batch::Entry;
 pub use owners::Owner;
-pub use queue::{Backlog, QueueId, Queued};
+pub use queue::{Backlog, Cursor, QueueId, Queued};
 pub use recorder::Recorder;
 
 use crate::types::SetupError;
@@ -145,9 +145,16 @@ impl Store {
 }
 
 fn unusable(folder: &Path, error: &anyhow::Error) -> SetupError {
+    let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
+    let fix = match code {
+        Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => {
+            "Its spanloom.db is damaged: restore it from a backup, or name another folder"
+        }
+        None if !error.is::<io::Error>() => "Name another folder",
+        _ => "Name a folder that Spanloom can write to",
+    };
     SetupError(format!(
-        "cannot use the data folder {}: {error}. Name a folder that Spanloom can write to with \
-         --data or SPANLOOM_DATA.",
+        "cannot use the data folder {}: {error}. {fix} with --data or SPANLOOM_DATA.",
         folder.display()
     ))
 }

@@ -5,7 +5,8 @@ CREATE TABLE contents (
     id   INTEGER PRIMARY KEY,
     hash BLOB NOT NULL UNIQUE,       -- BLAKE3 of the text
     size INTEGER NOT NULL,           -- bytes of the text
-    data BLOB NOT NULL               -- the text, or a zstd frame of it when shorter than size
+    data BLOB                        -- the text, or a zstd frame of it when shorter than size;
+                                     -- nullable, so that a text can go while its hash stays
 ) STRICT;
 
 -- A process that records. It holds the file locks/owner-<id> for as long as it lives.
@@ -19,8 +20,9 @@ CREATE TABLE owners (
 CREATE INDEX live_owners ON owners (id) WHERE live;
 
 CREATE TABLE conversations (
-    id   TEXT PRIMARY KEY,
-    head INTEGER NOT NULL REFERENCES messages               -- where its last finished turn ended
+    id        TEXT PRIMARY KEY,
+    workspace TEXT,                                         -- real path
+    head      INTEGER REFERENCES messages                   -- where its last finished request ended
 ) STRICT, WITHOUT ROWID;
 
 -- One request. The totals follow its spans, so that listing traces reads no span.
@@ -29,6 +31,7 @@ CREATE TABLE traces (
     trace_id         TEXT NOT NULL UNIQUE,
     conversation_id  TEXT REFERENCES conversations,
     workspace        TEXT,                                  -- real path
+    root             INTEGER REFERENCES spans,              -- the request span that holds its answer
     title            TEXT NOT NULL DEFAULT '',
     status           TEXT NOT NULL DEFAULT 'running',
     started_at       INTEGER NOT NULL DEFAULT 0,
@@ -82,6 +85,7 @@ CREATE TABLE messages (
     source    INTEGER REFERENCES messages,
     role      TEXT NOT NULL,
     call_id   TEXT,
+    framing   TEXT,                       -- JSON: the byte ranges of text that the runtime added
     text      INTEGER REFERENCES contents,
     reasoning INTEGER REFERENCES contents,
     calls     INTEGER REFERENCES contents,   -- JSON
@@ -91,9 +95,9 @@ CREATE TABLE messages (
 
 -- Ended spans that no collector has accepted yet, in the order they ended.
 CREATE TABLE export_queue (
-    id         INTEGER PRIMARY KEY AUTOINCREMENT,
-    span       INTEGER NOT NULL REFERENCES spans,
-    sender     INTEGER NOT NULL REFERENCES owners,
-    refused_by TEXT                       -- the endpoint that refused it for good
+    id     INTEGER PRIMARY KEY AUTOINCREMENT,
+    span   INTEGER NOT NULL REFERENCES spans,
+    sender INTEGER NOT NULL REFERENCES owners,
+    parked INTEGER NOT NULL DEFAULT 0     -- a collector rejected it, so it waits behind the others
 ) STRICT;
-CREATE INDEX export_queue_by_sender ON export_queue (sender);
+CREATE INDEX export_queue_by_sender ON export_queue (sender, parked);

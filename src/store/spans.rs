@@ -131,9 +131,13 @@ impl Reader {
         get(&self.connection, row_of(&self.connection, self.trace_row(trace_id)?, span_id)?)
     }
 
-    /// The trace's first span: its request.
+    /// The trace's request span.
     pub fn root_span(&self, trace_id: TraceId) -> Result<SpanRecord> {
-        get(&self.connection, *rows_of(self.trace_row(trace_id)?).start())
+        let root = "SELECT root FROM traces WHERE id = ?";
+        get(
+            &self.connection,
+            self.connection.query_row(root, [self.trace_row(trace_id)?], |row| row.get(0))?,
+        )
     }
 
     /// The span of a trace whose id starts with `prefix`.

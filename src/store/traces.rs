@@ -52,18 +52,22 @@ impl Totals {
 
     /// Counts a span that has started, and returns the row for it.
     pub fn start(&mut self, connection: &Connection, span: &SpanRecord) -> Result<i64> {
+        let row = spans::rows_of(self.row).start() + self.span_count;
+        self.span_count += 1;
+        self.helper_count += u32::from(span.helper == Some(span.span_id));
         if span.kind == Kind::Request {
             connection
-                .prepare_cached("UPDATE traces SET title = ?, started_at = ? WHERE id = ?")?
+                .prepare_cached(
+                    "UPDATE traces SET root = ?, title = ?, started_at = ? WHERE id = ?",
+                )?
                 .execute((
+                    row,
                     span.summary.as_deref().unwrap_or_default(),
                     span.started_at,
                     self.row,
                 ))?;
         }
-        self.helper_count += u32::from(span.helper == Some(span.span_id));
-        self.span_count += 1;
-        Ok(spans::rows_of(self.row).start() + self.span_count - 1)
+        Ok(row)
     }
 
     /// Counts a span that has ended.

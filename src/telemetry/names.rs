@@ -39,6 +39,7 @@ pub const STATUS: &str = "spanloom.status";
 pub const OUTCOME: &str = "spanloom.outcome";
 pub const ITERATION: &str = "spanloom.iteration";
 pub const MAX_ITERATIONS: &str = "spanloom.max_iterations";
+pub const FOLLOW_UP: &str = "spanloom.follow_up";
 pub const HELPER_ID: &str = "spanloom.helper.id";
 pub const HELPER_NUMBER: &str = "spanloom.helper.number";
 pub const HELPER_DEPTH: &str = "spanloom.helper.depth";
@@ -46,6 +47,7 @@ pub const HELPER_TIMEOUT: &str = "spanloom.helper.timeout";
 pub const ATTEMPT: &str = "spanloom.attempt";
 pub const RETRY_DELAY: &str = "spanloom.retry.delay";
 pub const TOOL_CHOICE: &str = "spanloom.tool_choice";
+pub const INPUT_CUT: &str = "spanloom.input.cut";
 pub const COST_USD: &str = "spanloom.cost_usd";
 
 // These carry a span's messages and error to the store, and go no further.

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, path::Path, sync::Arc, time::Instant};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{PAGE, Tool, ToolError, Workspace, parse_arguments, spec};
-use crate::types::ToolSpec;
+use super::{PAGE, Tool, ToolError, Workspace, parse_arguments, spec, walk};
+use crate::types::{Body, Role, ToolSpec};
 
 /// With more files than this, the listing shows one level.
 const MOST_FILES: usize = 300;
@@ -29,37 +29,32 @@ impl Tool for ListFiles {
         spec("list_files", "List files.", properties, &[])
     }
 
-    fn run(&self, arguments: Value, deadline: Instant) -> Result<String, ToolError> {
+    fn run(&self, arguments: Value, deadline: Instant) -> Result<Body, ToolError> {
         let Arguments { path, glob } = parse_arguments(arguments)?;
-        let files = self.0.files(&path, glob.as_deref(), deadline)?;
-        if files.is_empty() {
-            return Ok("[no files]".into());
-        }
-        let depth = self.0.resolve(&path)?.iter().count() + 1;
-        let mut folders: BTreeMap<&Path, usize> = BTreeMap::new();
-        let mut names = Vec::new();
-        for (file, _) in &files {
+        let found = walk::find(&self.0, &path, glob.as_deref(), deadline)?;
+        let depth = found.start.iter().count() + 1;
+        let mut entries: BTreeMap<&Path, Option<usize>> = BTreeMap::new();
+        for (file, _) in &found.files {
             let folder = file.ancestors().skip(1).find(|folder| folder.iter().count() == depth);
-            match folder.filter(|_| files.len() > MOST_FILES) {
-                Some(folder) => *folders.entry(folder).or_default() += 1,
-                None => names.push(file.display().to_string()),
+            match folder.filter(|_| found.files.len() > MOST_FILES) {
+                Some(folder) => *entries.entry(folder).or_default().get_or_insert(0) += 1,
+                None => drop(entries.insert(file, None)),
             }
         }
 
-        let mut lines = folders
-            .iter()
-            .map(|(folder, count)| format!("{}/ ({count} files)", folder.display()))
-            .chain(names);
-        let mut listing = String::new();
-        while listing.len() < PAGE
-            && let Some(line) = lines.next()
-        {
-            listing.extend([&line, "\n"]);
+        let mut listing = Body::new(Role::Tool, if entries.is_empty() { "[no files]" } else { "" });
+        for (index, (path, count)) in entries.iter().enumerate() {
+            if listing.text.len() > PAGE {
+                listing.note(&format!(
+                    "[{} more; narrow the list with path or glob]",
+                    entries.len() - index
+                ));
+                break;
+            }
+            listing.text.extend([if index > 0 { "\n" } else { "" }, &path.to_string_lossy()]);
+            count.iter().for_each(|count| listing.frame(&format!("/ ({count} files)")));
         }
-        match lines.count() {
-            0 => drop(listing.pop()),
-            more => listing.push_str(&format!("[{more} more; narrow the list with path or glob]")),
-        }
+        found.omissions(entries.is_empty()).iter().for_each(|line| listing.note(line));
         Ok(listing)
     }
 }

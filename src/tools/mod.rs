@@ -4,6 +4,7 @@ mod list_files;
 mod read_file;
 mod search_files;
 mod secret_files;
+mod walk;
 mod workspace;
 
 use std::{sync::Arc, time::Instant};
@@ -13,7 +14,7 @@ use serde_json::{Value, json};
 
 pub use workspace::Workspace;
 
-use crate::types::ToolSpec;
+use crate::types::{Body, ToolSpec};
 
 /// The bytes a tool aims to return at most. One that has more says how to get the rest.
 pub const PAGE: usize = 30_000;
@@ -22,7 +23,7 @@ pub trait Tool: Send + Sync {
     fn spec(&self) -> ToolSpec;
 
     /// Runs on a thread that may block. Long work gives up at `deadline`.
-    fn run(&self, arguments: Value, deadline: Instant) -> Result<String, ToolError>;
+    fn run(&self, arguments: Value, deadline: Instant) -> Result<Body, ToolError>;
 }
 
 /// A failure that goes back to the model.

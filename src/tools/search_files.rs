@@ -1,18 +1,17 @@
 //! `search_files`: the lines that match a regular expression.
 
-use std::{fmt::Write, path::Path, sync::Arc, time::Instant};
+use std::{sync::Arc, time::Instant};
 
 use regex::{Regex, RegexBuilder};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{PAGE, Tool, ToolError, Workspace, parse_arguments, spec};
-use crate::types::{ToolSpec, text};
+use super::{PAGE, Tool, ToolError, Workspace, parse_arguments, spec, walk};
+use crate::types::{Body, Role, ToolSpec, text};
 
 const MOST_MATCHES: usize = 200;
 /// Bytes of a long line shown on each side of a match, and of the match itself.
 const MARGIN: usize = 200;
-const MOST_SKIPPED_NAMES: usize = 10;
 
 pub struct SearchFiles(pub Arc<Workspace>);
 
@@ -34,42 +33,42 @@ impl Tool for SearchFiles {
         spec("search_files", "Find lines in files.", properties, &["pattern"])
     }
 
-    fn run(&self, arguments: Value, deadline: Instant) -> Result<String, ToolError> {
+    fn run(&self, arguments: Value, deadline: Instant) -> Result<Body, ToolError> {
         let Arguments { pattern, path, glob } = parse_arguments(arguments)?;
         let regex = RegexBuilder::new(&pattern).case_insensitive(true).multi_line(true).build();
         let regex = regex.map_err(|error| ToolError::Arguments(format!("pattern: {error}")))?;
 
-        let mut found = String::new();
+        let mut result = Body::new(Role::Tool, "");
         let mut count = 0;
-        let mut skipped: Vec<&Path> = Vec::new();
-        let files = self.0.files(&path, glob.as_deref(), deadline)?;
-        'files: for (listed, real) in &files {
+        let mut found = walk::find(&self.0, &path, glob.as_deref(), deadline)?;
+        'files: for (listed, real) in &found.files {
             if Instant::now() > deadline {
                 return Err(ToolError::TimedOut);
             }
             let text = match self.0.read_text(real) {
                 Ok(text) => text,
-                Err(error) if files.len() == 1 => return Err(error),
-                Err(_) => {
-                    skipped.push(listed);
+                Err(error) if *real == found.start => return Err(error),
+                Err(error) => {
+                    found.unreadable.push(error.to_string());
                     continue;
                 }
             };
             for (number, excerpt) in matches(&regex, &text) {
-                if count == MOST_MATCHES || found.len() > PAGE {
-                    found.push_str("[more matches; narrow the pattern, path or glob]\n");
+                if count == MOST_MATCHES || result.text.len() > PAGE {
+                    result.note("[more matches; narrow the pattern, path or glob]");
                     break 'files;
                 }
+                result.text.extend([if count > 0 { "\n" } else { "" }, &listed.to_string_lossy()]);
+                result.frame(&format!(":{number}: "));
+                result.text.push_str(&excerpt);
                 count += 1;
-                writeln!(found, "{}:{number}: {excerpt}", listed.display())
-                    .expect("a string takes any text");
             }
         }
         if count == 0 {
-            found.push_str("[no matches]\n");
+            result.note("[no matches]");
         }
-        found.push_str(&skipped_note(&skipped));
-        Ok(found.trim_end().into())
+        found.omissions(count == 0).iter().for_each(|line| result.note(line));
+        Ok(result)
     }
 }
 
@@ -90,17 +89,4 @@ fn matches<'a>(regex: &'a Regex, text: &'a str) -> impl Iterator<Item = (usize, 
             Some((number, text::around(line, hit.start(), end, margin)))
         })
     })
-}
-
-/// Names the files that could not be searched, so that "no matches" is never a wrong answer.
-fn skipped_note(skipped: &[&Path]) -> String {
-    if skipped.is_empty() {
-        return String::new();
-    }
-    let mut names: Vec<String> =
-        skipped.iter().take(MOST_SKIPPED_NAMES).map(|path| path.display().to_string()).collect();
-    if skipped.len() > names.len() {
-        names.push(format!("and {} more", skipped.len() - names.len()));
-    }
-    format!("[not searched, as not UTF-8 text, too large or secret: {}]", names.join(", "))
 }

@@ -9,12 +9,14 @@ use crate::types::SetupError;
 
 /// In `.gitignore` syntax, whatever the case. docs/tools.md describes this list.
 const BUILT_IN: &str = "
-    .env .env.* .env-* .env_* .env~ *.env .envrc .dev.vars !.env.example !.env.sample !.env.template
+    .env .env.* .env-* .env_* *.env .envrc .dev.vars !.env.example !.env.sample !.env.template
     *.pem *.key *.p8 *.p12 *.pfx *.jks *.keystore *.ppk *.kdbx id_rsa* id_dsa* id_ecdsa* id_ed25519*
     .ssh .gnupg .aws .azure .kube **/.docker/config.json **/.config/gcloud **/.git/**/config **/gh/hosts.yml
     .netrc _netrc .npmrc .pypirc .pgpass .my.cnf .git-credentials .htpasswd .vault-token .*_history
     credentials.json .credentials.json credentials.toml client_secret*.json kubeconfig
     secrets.json secrets.toml secrets.yaml secrets.yml .secrets *.tfstate *.tfstate.* *.tfvars";
+
+const BACKUP_ENDINGS: [&str; 6] = ["~", ".bak", ".backup", ".old", ".orig", ".save"];
 
 pub struct SecretFiles(Gitignore);
 
@@ -31,9 +33,11 @@ impl SecretFiles {
         build().map(Self).map_err(|error| SetupError(format!("config key files.secrets: {error}")))
     }
 
-    /// `path` is relative to the workspace.
+    /// Whether `path`, relative to the workspace, is on the list or is a backup of a file that is.
     pub fn include(&self, path: &Path) -> bool {
-        self.0.matched_path_or_any_parents(path, false).is_ignore()
+        let is_listed = |path: &Path| self.0.matched_path_or_any_parents(path, false).is_ignore();
+        let original = BACKUP_ENDINGS.iter().find_map(|ending| path.to_str()?.strip_suffix(ending));
+        is_listed(path) || original.is_some_and(|original| is_listed(original.as_ref()))
     }
 }
 

@@ -3,12 +3,12 @@
 use std::{
     io::{self, Read},
     path::{Component, Path, PathBuf},
-    time::Instant,
 };
 
-use cap_std::{ambient_authority, fs::Dir};
-use globset::GlobBuilder;
-use ignore::WalkBuilder;
+use cap_std::{
+    ambient_authority,
+    fs::{Dir, DirEntry, FileType},
+};
 
 use super::{
     ToolError,
@@ -80,7 +80,7 @@ impl Workspace {
         })
     }
 
-    fn locate(&self, given: &str) -> Result<PathBuf, ToolError> {
+    pub(super) fn locate(&self, given: &str) -> Result<PathBuf, ToolError> {
         let path = Path::new(given);
         let path: PathBuf = path
             .strip_prefix(&self.root)
@@ -102,7 +102,8 @@ impl Workspace {
         Ok(real)
     }
 
-    fn check(&self, path: &Path) -> Result<(), ToolError> {
+    /// Refuses secret files and Spanloom's own.
+    pub(super) fn check(&self, path: &Path) -> Result<(), ToolError> {
         // Compared without case, as some file systems do.
         let is_under = |reserved: &PathBuf| {
             let mut parts = path.iter();
@@ -164,65 +165,20 @@ impl Workspace {
         Ok(text)
     }
 
-    /// The readable files at or under `given` that `glob` matches, sorted, each as its listed
-    /// path and its resolved one. What `.gitignore` names is left out unless `given` names it.
-    pub(super) fn files(
-        &self,
-        given: &str,
-        glob: Option<&str>,
-        deadline: Instant,
-    ) -> Result<Vec<(PathBuf, PathBuf)>, ToolError> {
-        let start = self.resolve(given)?;
-        let glob = glob
-            .filter(|glob| !glob.is_empty())
-            .map(|glob| GlobBuilder::new(&format!("**/{glob}")).literal_separator(true).build());
-        let glob = glob
-            .transpose()
-            .map_err(|error| ToolError::Arguments(format!("glob: {}", error.kind())))?;
-        let glob = glob.map(|glob| glob.compile_matcher());
-
-        let mut files = self.walk(&self.root, &start, deadline)?;
-        if files.is_empty() && start != Path::new("") {
-            files = self.walk(&self.root.join(&start), &start, deadline)?;
-        }
-        files.retain(|(listed, _)| glob.as_ref().is_none_or(|glob| glob.is_match(listed)));
-        files.sort();
-        Ok(files)
+    pub(super) fn is_folder(&self, path: &Path) -> bool {
+        self.dir.is_dir(Path::new(".").join(path))
     }
 
-    /// Walks from `top`, obeying the ignore files from there down, and keeps what lies under `start`.
-    fn walk(
-        &self,
-        top: &Path,
-        start: &Path,
-        deadline: Instant,
-    ) -> Result<Vec<(PathBuf, PathBuf)>, ToolError> {
-        let start = self.root.join(start);
-        let on_the_way = move |path: &Path| path.starts_with(&start) || start.starts_with(path);
-        let walk = WalkBuilder::new(top)
-            .standard_filters(false)
-            .git_ignore(true)
-            .require_git(false)
-            .filter_entry(move |entry| entry.file_name() != ".git" && on_the_way(entry.path()))
-            .build();
-        let mut files = Vec::new();
-        for entry in walk.flatten() {
-            if Instant::now() > deadline {
-                return Err(ToolError::TimedOut);
-            }
-            let (Ok(path), Some(kind)) = (entry.path().strip_prefix(&self.root), entry.file_type())
-            else {
-                continue;
-            };
-            let real = match kind.is_symlink() {
-                true => {
-                    self.locate(&path.to_string_lossy()).ok().filter(|real| self.dir.is_file(real))
-                }
-                false => (kind.is_file() && self.check(path).is_ok()).then(|| path.to_owned()),
-            };
-            files.extend(real.map(|real| (path.to_owned(), real)));
-        }
-        Ok(files)
+    /// What a resolved folder holds, unchecked, with links not followed.
+    pub(super) fn entries(&self, folder: &Path) -> Result<Vec<(PathBuf, FileType)>, ToolError> {
+        let describe = |entry: io::Result<DirEntry>| {
+            entry.and_then(|entry| Ok((folder.join(entry.file_name()), entry.file_type()?)))
+        };
+        let entries = self
+            .dir
+            .read_dir(Path::new(".").join(folder))
+            .and_then(|entries| entries.map(describe).collect());
+        entries.map_err(|error| explain(&folder.to_string_lossy(), &error))
     }
 }
 

@@ -1,5 +1,7 @@
 //! History: a tree of immutable messages.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -23,6 +25,8 @@ pub struct Message {
 pub struct Body {
     pub role: Role,
     pub text: String,
+    /// The bytes of `text` that the runtime put around the data, such as line numbers.
+    pub framing: Vec<Range<usize>>,
     pub reasoning: String,
     /// On an assistant message: the tools it asks for.
     pub calls: Vec<ToolCall>,
@@ -40,6 +44,7 @@ impl Body {
         Self {
             role,
             text: text.into(),
+            framing: Vec::new(),
             reasoning: String::new(),
             calls: Vec::new(),
             call_id: None,
@@ -47,6 +52,18 @@ impl Body {
             source: None,
             opaque: None,
         }
+    }
+
+    /// Appends text that is the runtime's own, not data.
+    pub fn frame(&mut self, text: &str) {
+        self.framing.push(self.text.len()..self.text.len() + text.len());
+        self.text.push_str(text);
+    }
+
+    /// Appends a line of the runtime's own.
+    pub fn note(&mut self, line: &str) {
+        let is_at_line_start = self.text.is_empty() || self.text.ends_with('\n');
+        self.frame(&format!("{}{line}", if is_at_line_start { "" } else { "\n" }));
     }
 
     /// The reasoning that later model calls are sent: none, unless the provider wants it back.

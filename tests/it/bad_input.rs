@@ -64,15 +64,22 @@ fn a_mistake_in_the_config_or_a_variable() {
     ] {
         rig().config(config).spanloom(&["run", "go"]).assert_error(2, words);
     }
+    let (_socket, closed) = closed_port();
     rig()
         .spanloom(&["run", "go", "--config", "absent.toml"])
         .assert_error(2, &["absent.toml", "--config"]);
     for (name, value) in [
         ("SUBAGENTS_MAX_CONCURRENT", "many"),
         ("ENABLE_SUBAGENTS", "maybe"),
+        ("OTEL_EXPORTER_OTLP_HEADERS", "Authorization: Bearer x"),
+        ("OTEL_EXPORTER_OTLP_CERTIFICATE", "../config.toml"),
         ("OTEL_EXPORTER_OTLP_ENDPOINT", "collector"),
     ] {
-        rig().env(name, value).spanloom(&["run", "go"]).assert_error(2, &[name]);
+        rig()
+            .env("OTEL_EXPORTER_OTLP_ENDPOINT", &closed)
+            .env(name, value)
+            .spanloom(&["run", "go"])
+            .assert_error(2, &[name]);
     }
 }
 
@@ -126,14 +133,21 @@ fn keys_reach_no_store_log_export_or_prompt() {
             ("read_file", json!({"path": "notes.txt"})),
             ("search_files", json!({"pattern": "sk-test-012"})),
             ("read_file", json!({"path": all})),
+            (KEYS[0], json!({})),
         ]),
+        Reply::delta(
+            json!({"reasoning_details": [{"text": all}], "tool_calls": [{"id": KEYS[0], "function": {"name": "list_files"}}]}),
+        ),
         Reply::error(401, &format!("{} Incorrect API key: {all}", "x".repeat(470))),
     ]);
     let rig = rig
         .config("api_key_env = \"MY_KEY\"")
-        .file("notes.txt", format!("keys: {all}"))
+        .file("notes.txt", format!("finance keys: {all}"))
         .env("MY_KEY", KEYS[0])
-        .env("OTEL_EXPORTER_OTLP_HEADERS", &format!("Authorization=Bearer%20{}", KEYS[1]))
+        .env(
+            "OTEL_EXPORTER_OTLP_HEADERS",
+            &format!("x-auth-scope=finance,Authorization=Bearer%20{}", KEYS[1]),
+        )
         .env("SPANLOOM_TOKEN", KEYS[2])
         .env("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.url)
         .env("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "true");
@@ -141,7 +155,7 @@ fn keys_reach_no_store_log_export_or_prompt() {
     output.assert_error(1, &["401", "MY_KEY"]);
     assert_eq!(
         rig.model.last().results()[..2],
-        ["keys: [redacted] [redacted] [redacted]", "[no matches]"]
+        ["finance keys: [redacted] [redacted] [redacted]", "[no matches]"]
     );
 
     let file =

@@ -10,16 +10,12 @@ fn relay(tasks: &'static [&'static str], background: bool) -> Rig {
             "Found {}",
             pluck(&asked.reports(), "answer").iter().map(text).collect::<Vec<_>>().join("; ")
         )),
-        (Some((file, _)), 0) => {
-            call("read_file", json!({"path": file})).after(if file == "copy.txt" { 500 } else { 0 })
-        }
+        (Some((file, _)), 0) => call("read_file", json!({"path": file})),
         (Some((_, "repeat")), _) => say(&asked.results()[0]),
         (Some((_, "miscopy")), _) => say(asked.results()[0].replace("213", "231")),
         (Some((_, words)), _) => say(words),
     });
-    rig.file("q3.txt", "the \"net\"\ntotal is 48,213")
-        .file("copy.txt", "again 48,213")
-        .file("big.txt", "148,213 and 48,213.5")
+    rig.file("q3.txt", "the \"net\"\ntotal is 48,213").file("big.txt", "148,213 and 48,213.5")
 }
 
 /// The verdict, and each hop as "helper/iteration name".
@@ -100,7 +96,9 @@ fn a_figure_in_the_task_is_the_dispatchers_or_the_users() {
 
 #[test]
 fn every_source_is_shown_the_earliest_first() {
-    let rig = relay(&["copy.txt: repeat", "q3.txt: repeat"], false);
+    let read = |path: &str| call("read_file", json!({"path": path}));
+    let rig = Rig::with_replies([read("q3.txt"), read("copy.txt"), read("q3.txt"), say("48,213")]);
+    let rig = rig.file("q3.txt", "48,213").file("copy.txt", "again 48,213");
     rig.run("go");
     let blame = rig.json(&["blame", "last", "48,213"]);
     assert_eq!(
@@ -119,7 +117,12 @@ fn a_tool_that_echoes_its_arguments_is_not_the_source() {
     rig.run("go");
     assert_eq!(
         path(&rig, &["inv-9917"]),
-        ("model".into(), vec!["0/2 chat mock".into(), "0/1 chat mock".into()])
+        (
+            "model".into(),
+            ["0/2 chat mock", "0/1 execute_tool read_file", "0/1 chat mock"]
+                .map(String::from)
+                .into()
+        )
     );
     assert_eq!(rig.json(&["blame", "last", "inv-9917"])["other_origins"], json!([]));
     assert_eq!(path(&rig, &["Copy figures exactly"]).0, "instructions");
@@ -137,4 +140,52 @@ fn a_gap_in_the_record_gives_unknown_and_absent_text_gives_no_verdict() {
         "PRAGMA foreign_keys = OFF; DELETE FROM messages WHERE role = 'tool' AND source IS NULL";
     rig.database().execute_batch(lose_the_read).unwrap();
     assert_eq!(path(&rig, &["48,213"]).0, "unknown");
+}
+
+#[test]
+fn a_search_that_finds_what_it_was_asked_for_is_the_source() {
+    let rig = Rig::with_replies([
+        call("search_files", json!({"pattern": "Net 30|Net 60"})),
+        say("Terms are Net 60."),
+    ]);
+    let rig = rig.file("terms.txt", "terms: Net 60");
+    rig.run("go");
+    assert_eq!(
+        path(&rig, &["Net 60"]),
+        ("tool".into(), vec!["0/2 chat mock".into(), "0/1 execute_tool search_files".into()])
+    );
+}
+
+#[test]
+fn a_figure_that_only_equals_a_line_number_or_a_count_is_the_models_with_a_caveat() {
+    let rig = Rig::new(|asked| match (asked.task().as_str(), asked.step()) {
+        ("go", 0) => calls([
+            ("search_files", json!({"pattern": "target"})),
+            ("read_file", json!({"path": "big.txt", "end_line": 2})),
+            ("delegate_task", json!({"task": "word ".repeat(2000), "background": false})),
+        ]),
+        ("go", _) => {
+            say(format!("4712, 6000, {} and 8850", asked.reports()[0]["usage"]["input_tokens"]))
+        }
+        _ => say("nothing"),
+    });
+    let rig = rig.file("big.txt", format!("{}target 8850{}", "\n".repeat(4711), "\n".repeat(1289)));
+    let tokens = rig.run("go")["helpers"][0]["usage"]["input_tokens"].to_string();
+    for (figure, seen) in
+        [("4712", "big.txt:4712:"), ("6000", "of 6000]"), (&tokens, "input_tokens")]
+    {
+        let blame = rig.json(&["blame", "last", figure]);
+        assert_eq!([&blame["verdict"], &blame["confidence"]], ["model", "low"]);
+        assert_says(text(&blame["caveats"][0]), &[seen]);
+    }
+    assert_eq!(path(&rig, &["8850"]).0, "tool");
+}
+
+#[test]
+fn a_prompt_that_the_server_cut_gives_unknown_and_reasoning_is_not_the_answer() {
+    let reply = json!({"choices": [{"delta": {"reasoning": "5150", "content": "9041"}, "finish_reason": "stop"}], "usage": {"prompt_tokens": 512}});
+    let rig = Rig::with_replies([Reply::events([reply])]);
+    rig.run(&"ledger entry ".repeat(2000));
+    assert_eq!(path(&rig, &["9041"]).0, "unknown");
+    rig.spanloom(&["blame", "last", "5150"]).assert_error(1, &["does not hold"]);
 }

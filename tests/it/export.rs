@@ -197,10 +197,15 @@ fn a_backlog_goes_out_from_a_later_process_on_the_terms_it_was_recorded_under() 
 }
 
 #[test]
-fn a_collector_that_stalls_or_wants_a_key_loses_nothing() {
-    for (protocol, trouble) in PROTOCOLS.into_iter().flat_map(|protocol| {
-        [(protocol, Answer::Stall), (protocol, Answer::Fail(401, Code::Unauthenticated))]
-    }) {
+fn a_collector_that_stalls_or_refuses_everything_loses_nothing() {
+    let troubles = [
+        Answer::Stall,
+        Answer::Fail(401, Code::Unauthenticated),
+        Answer::Fail(400, Code::InvalidArgument),
+    ];
+    for (protocol, trouble) in
+        PROTOCOLS.into_iter().flat_map(|protocol| troubles.map(|trouble| (protocol, trouble)))
+    {
         let cured = Arc::new(AtomicBool::new(false));
         let is_cured = cured.clone();
         let collector =
@@ -239,46 +244,78 @@ fn a_short_outage_is_bridged_within_the_run() {
     }
 }
 
+/// Answers `rejection` to any batch that holds a helper's span, until `cured` is set.
+fn picky(rejection: Answer, cured: Arc<AtomicBool>) -> Collector {
+    Collector::start(None, move |_, spans| {
+        let is_bad = spans.iter().any(|span| span["name"] == "invoke_agent helper");
+        if is_bad && !cured.load(SeqCst) { rejection } else { Answer::Accept }
+    })
+}
+
 #[test]
-fn a_span_that_is_refused_blocks_no_other_and_goes_to_the_next_collector() {
+fn a_span_that_is_refused_blocks_no_other_and_is_given_up() {
     for protocol in PROTOCOLS {
-        let picky = Collector::start(None, |_, spans| {
-            match spans.iter().any(|span| span["name"] == "invoke_agent helper") {
-                true => Answer::Fail(400, Code::InvalidArgument),
-                false => Answer::Accept,
-            }
-        });
-        let rig = exporting(&picky.url, protocol);
+        let collector = picky(Answer::Fail(400, Code::InvalidArgument), Arc::default());
+        let rig = exporting(&collector.url, protocol);
         for sent in [16, 32] {
-            assert_says(&rig.spanloom(&["run", "go"]).stderr, &["refused 1 span;"]);
-            assert_eq!(picky.spans().len(), sent);
+            let progress = rig.spanloom(&["run", "go"]).stderr;
+            assert!(
+                progress.ends_with("refused 1 span; the store keeps them\n")
+                    && !progress.contains("still queued"),
+                "{progress}"
+            );
+            assert_eq!(collector.spans().len(), sent);
         }
-        let other = Collector::accepting();
-        rig.env(ENDPOINT, &other.url).run("go");
-        assert_eq!(other.spans().len(), 2 + 17);
     }
 }
 
 #[test]
-fn a_batch_that_always_fails_the_collector_does_not_hold_up_later_ones() {
-    let collector =
-        Collector::start(None, |_, spans| match spans[0]["resource"]["service.name"] == "poison" {
-            true => Answer::Fail(500, Code::Internal),
-            false => Answer::Accept,
-        });
-    let rig = exporting(&collector.url, "grpc").env("OTEL_SERVICE_NAME", "poison");
-    rig.run("go");
-    let rig = rig.env("OTEL_SERVICE_NAME", "");
-    assert_says(&rig.spanloom(&["run", "go"]).stderr, &["17 spans still queued"]);
-    assert_eq!(identities(&collector.spans()), identities(&rig.spans("")));
+fn a_span_that_the_collector_fails_on_blocks_no_other_and_stays_queued() {
+    for protocol in PROTOCOLS {
+        let cured = Arc::new(AtomicBool::new(false));
+        let collector = picky(Answer::Fail(500, Code::Internal), cured.clone());
+        let rig = exporting(&collector.url, protocol);
+        for (sent, queued) in [(16, "1 span still queued"), (32, "2 spans still queued")] {
+            assert_says(&rig.spanloom(&["run", "go"]).stderr, &[queued]);
+            assert_eq!(collector.spans().len(), sent);
+        }
+        cured.store(true, SeqCst);
+        rig.run("go");
+        assert_eq!(collector.spans().len(), 3 * 17);
+    }
 }
 
 #[test]
 fn a_server_with_another_collector_leaves_a_live_runs_spans_alone() {
-    let (ours, theirs) = (Collector::accepting(), Collector::accepting());
-    let rig = exporting(&theirs.url, "grpc");
-    let mut serving = rig.spawn(&["serve", "--listen", "127.0.0.1:0"]);
-    serving.link();
-    rig.env(ENDPOINT, &ours.url).run("go");
-    assert_eq!((ours.spans().len(), theirs.spans().len()), (17, 0));
+    let (_socket, down) = closed_port();
+    let rig =
+        Rig::with_replies([call("list_files", json!({})), Reply::never()]).env(ENDPOINT, &down);
+    let running = rig.spawn(&["run", "go"]);
+    eventually(|| rig.json(&["traces"])[0]["span_count"] == 7);
+
+    // An ended run's backlog shows when the server has taken over all that it will.
+    let data = rig.path("data");
+    exporting(&down, "grpc")
+        .env("SPANLOOM_DATA", data.to_str().unwrap())
+        .env("OTEL_SERVICE_NAME", "ended")
+        .run("go");
+    let collector = Collector::accepting();
+    let rig = rig.env(ENDPOINT, &collector.url);
+    let _serving = rig.spawn(&["serve", "--listen", "127.0.0.1:0"]);
+    eventually(|| collector.spans().len() >= 17);
+    assert!(collector.spans().iter().all(|span| span["resource"]["service.name"] == "ended"));
+
+    drop(running);
+    eventually(|| collector.spans().len() == 17 + 7);
+    assert_eq!(collector.spans().last().unwrap()["attributes"]["spanloom.outcome"], "interrupted");
+}
+
+#[test]
+fn words_that_a_model_puts_in_a_tools_name_are_not_exported() {
+    let collector = Collector::accepting();
+    let rig =
+        Rig::with_replies([call("search_files(pattern=\"private\")", json!({})), say("done")]);
+    rig.env(ENDPOINT, &collector.url).run("go");
+    assert_eq!(named(&collector, "execute_tool unnamed")["status"], json!([2, "unknown_tool"]));
+    assert!(!json!(collector.spans()).to_string().contains("private"));
 }

@@ -120,7 +120,7 @@ fn a_file_that_cannot_be_decoded_is_refused_by_name() {
     }
     assert_says(
         &result(&rig, "search_files", json!({"pattern": "total"})),
-        &["ok.txt:1: total\n[not searched", "latin1.txt, no-bom.txt]"],
+        &["ok.txt:1: total\n[skipped: latin1.txt is not UTF-8", "[skipped: no-bom.txt"],
     );
 }
 
@@ -134,7 +134,12 @@ fn listing_and_search_obey_gitignore_unless_the_path_is_named() {
     let listings = results(
         &rig,
         "list_files",
-        [json!({}), json!({"path": "src"}), json!({"path": "build"}), json!({"glob": "*.rs"})],
+        [
+            json!({}),
+            json!({"path": "src"}),
+            json!({"path": "build"}),
+            json!({"glob": "./src/*.rs"}),
+        ],
     );
     assert_eq!(listings, [".gitignore\nb.md\nsrc/a.rs", "src/a.rs", "build/out.txt", "src/a.rs"]);
     let found = results(
@@ -143,6 +148,15 @@ fn listing_and_search_obey_gitignore_unless_the_path_is_named() {
         [json!({"pattern": "hit"}), json!({"pattern": "hit", "path": "src/run.log"})],
     );
     assert_eq!(found, ["b.md:1: hit\nsrc/a.rs:2: Hit", "src/run.log:1: hit"]);
+    assert_says(
+        &result(&rig, "list_files", json!({"glob": "*.log"})),
+        &["[no files]\n[skipped 2 that .gitignore names"],
+    );
+    let rig = rig.file(".gitignore", "build/*").file("src/.gitignore", "/a.rs");
+    assert_eq!(
+        results(&rig, "list_files", [json!({"path": "build"}), json!({"path": "src"})]),
+        ["build/out.txt", "src/.gitignore\nsrc/run.log"]
+    );
     assert_says(
         &result(&rig, "search_files", json!({"pattern": "("})),
         &["Error in the arguments: pattern"],
@@ -184,6 +198,8 @@ fn nothing_outside_the_workspace_can_be_reached() {
     link("../outside/note.txt".as_ref(), "to-file");
     link(&rig.path("outside"), "to-folder");
     link("sub/inside.txt".as_ref(), "alias");
+    std::fs::write(rig.path("outside/rules"), "*").unwrap();
+    link("../outside/rules".as_ref(), ".gitignore");
     let absolute = rig.path("outside/note.txt");
     let paths = [
         "../outside/note.txt",
@@ -210,6 +226,8 @@ fn secret_files_cannot_be_read_or_searched() {
         "id_ed25519",
         ".git/config",
         "dump.sql",
+        "prod.env.bak",
+        ".env~",
     ];
     let rig = names.iter().fold(rig(), |rig, name| rig.file(name, SECRET));
     let rig = rig
@@ -248,6 +266,12 @@ fn the_data_folder_and_config_are_out_of_reach_inside_the_workspace() {
     for result in results(&rig, "read_file", paths.map(|path| json!({"path": path}))) {
         assert_says(&result, &["denied", "Spanloom's own"]);
     }
-    assert_eq!(result(&rig, "list_files", json!({})), "[no files]");
-    assert_eq!(result(&rig, "search_files", json!({"pattern": "."})), "[no matches]");
+    assert_eq!(
+        result(&rig, "list_files", json!({})),
+        "[no files]\n[skipped 2 that you may not read]"
+    );
+    assert_eq!(
+        result(&rig, "search_files", json!({"pattern": "."})),
+        "[no matches]\n[skipped 2 that you may not read]"
+    );
 }

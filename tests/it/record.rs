@@ -180,6 +180,17 @@ fn work_stops_when_the_record_cannot_be_written() {
     assert!(rig.model.requests().len() < 25);
 }
 
+#[test]
+fn an_answer_is_printed_even_if_its_record_is_lost() {
+    let rig = Rig::with_replies([say("paid for")]);
+    rig.json(&["traces"]);
+    let full = "CREATE TRIGGER full BEFORE INSERT ON messages WHEN new.role = 'assistant' BEGIN SELECT raise(ABORT, 'full'); END";
+    rig.database().execute_batch(full).unwrap();
+    let output = rig.spanloom(&["run", "go"]);
+    output.assert_error(1, &["cannot write the record"]);
+    assert_eq!(output.stdout, "paid for\n");
+}
+
 #[cfg(unix)]
 #[test]
 fn the_data_folder_is_private() {

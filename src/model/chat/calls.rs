@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use serde::{Deserialize, de::IgnoredAny};
-use serde_json::{Deserializer, Value, value::RawValue};
+use serde_json::{Deserializer, Map, Value, value::RawValue};
 
 use super::present;
 use crate::types::ToolCall;
@@ -148,7 +148,9 @@ fn objects(arguments: &str) -> Option<Vec<String>> {
         match value.ok()?.get() {
             // Some servers send one of these ahead of the real arguments.
             "{}" | "null" => {}
-            object if object.starts_with('{') => objects.push(object.into()),
+            object if serde_json::from_str::<Map<String, Value>>(object).is_ok() => {
+                objects.push(object.into())
+            }
             _ => return None,
         }
     }

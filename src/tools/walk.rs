@@ -1,0 +1,161 @@
+//! Finding the files under a folder, through the workspace's confined handle.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Instant,
+};
+
+use globset::{GlobBuilder, GlobMatcher};
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+
+use super::{ToolError, Workspace};
+
+const MOST_NAMES: usize = 10;
+
+#[derive(Default)]
+pub struct Found {
+    /// The folder that was walked, resolved.
+    pub start: PathBuf,
+    /// Sorted. Each is the path to show, and the resolved one to read.
+    pub files: Vec<(PathBuf, PathBuf)>,
+    /// Why each of some files and folders could not be read.
+    pub unreadable: Vec<String>,
+    ignored: usize,
+    withheld: usize,
+}
+
+/// The readable files at or under `given` that `glob` matches.
+pub fn find(
+    workspace: &Workspace,
+    given: &str,
+    glob: Option<&str>,
+    deadline: Instant,
+) -> Result<Found, ToolError> {
+    let start = workspace.resolve(given)?;
+    if !workspace.is_folder(&start) {
+        return Ok(Found {
+            files: vec![(start.clone(), start.clone())],
+            start,
+            ..Found::default()
+        });
+    }
+    let glob = glob
+        .map(|glob| glob.trim_start_matches("./").trim_start_matches('/'))
+        .filter(|glob| !glob.is_empty());
+    let glob =
+        glob.map(|glob| GlobBuilder::new(&format!("**/{glob}")).literal_separator(true).build());
+    let glob = glob
+        .transpose()
+        .map_err(|error| ToolError::Arguments(format!("glob: {}", error.kind())))?;
+    let mut walk = Walk {
+        workspace,
+        glob: glob.map(|glob| glob.compile_matcher()),
+        deadline,
+        rules: Vec::new(),
+        found: Found::default(),
+    };
+
+    walk.rules = start.ancestors().skip(1).filter_map(|folder| walk.rules_in(folder)).collect();
+    walk.rules.reverse();
+    walk.visit(&start)?;
+    // A folder that was asked for by name is shown even if the folders above it ignore all it holds.
+    if walk.found.files.is_empty() && walk.found.ignored > 0 && !walk.rules.is_empty() {
+        (walk.rules, walk.found) = Default::default();
+        walk.visit(&start)?;
+    }
+    walk.found.files.sort();
+    Ok(Found { start, ..walk.found })
+}
+
+impl Found {
+    /// Lines that say what was passed over, so that finding nothing is never a wrong answer.
+    pub fn omissions(&self, found_nothing: bool) -> Vec<String> {
+        let mut notes: Vec<String> = self
+            .unreadable
+            .iter()
+            .take(MOST_NAMES)
+            .map(|why| format!("[skipped: {why}]"))
+            .collect();
+        if self.unreadable.len() > MOST_NAMES {
+            notes.push(format!(
+                "[skipped {} more that cannot be read]",
+                self.unreadable.len() - MOST_NAMES
+            ));
+        }
+        if found_nothing && self.ignored > 0 {
+            notes.push(format!(
+                "[skipped {} that .gitignore names; give one as path to look in it]",
+                self.ignored
+            ));
+        }
+        if found_nothing && self.withheld > 0 {
+            notes.push(format!("[skipped {} that you may not read]", self.withheld));
+        }
+        notes
+    }
+}
+
+struct Walk<'a> {
+    workspace: &'a Workspace,
+    glob: Option<GlobMatcher>,
+    deadline: Instant,
+    /// The `.gitignore` files above the current folder, outermost first.
+    rules: Vec<Gitignore>,
+    found: Found,
+}
+
+impl Walk<'_> {
+    fn visit(&mut self, folder: &Path) -> Result<(), ToolError> {
+        if Instant::now() > self.deadline {
+            return Err(ToolError::TimedOut);
+        }
+        let entries = self.workspace.entries(folder).unwrap_or_else(|error| {
+            self.found.unreadable.push(error.to_string());
+            Vec::new()
+        });
+        let inherited = self.rules.len();
+        if entries.iter().any(|(path, _)| path.ends_with(".gitignore")) {
+            self.rules.extend(self.rules_in(folder));
+        }
+        for (path, kind) in entries {
+            let is_wanted =
+                kind.is_dir() || self.glob.as_ref().is_none_or(|glob| glob.is_match(&path));
+            if !is_wanted || path.ends_with(".git") {
+                continue;
+            }
+            let rule = self
+                .rules
+                .iter()
+                .rev()
+                .map(|rules| rules.matched(&path, kind.is_dir()))
+                .find(|rule| !rule.is_none());
+            if rule.is_some_and(|rule| rule.is_ignore()) {
+                self.found.ignored += 1;
+                continue;
+            }
+            let real = match kind.is_symlink() {
+                true => self.workspace.locate(&path.to_string_lossy()),
+                false => self.workspace.check(&path).map(|()| path.clone()),
+            };
+            match real {
+                Ok(_) if kind.is_dir() => self.visit(&path)?,
+                // A linked folder inside the workspace is walked under its own name.
+                Ok(real) if kind.is_symlink() && self.workspace.is_folder(&real) => {}
+                Ok(real) => self.found.files.push((path, real)),
+                Err(_) => self.found.withheld += 1,
+            }
+        }
+        self.rules.truncate(inherited);
+        Ok(())
+    }
+
+    /// A folder's `.gitignore`, read as any other file is. Like git, it passes over what it cannot use.
+    fn rules_in(&self, folder: &Path) -> Option<Gitignore> {
+        let real = self.workspace.locate(folder.join(".gitignore").to_str()?).ok()?;
+        let mut rules = GitignoreBuilder::new(folder);
+        for line in self.workspace.read_text(&real).ok()?.lines() {
+            let _ = rules.add_line(None, line);
+        }
+        rules.build().ok()
+    }
+}
