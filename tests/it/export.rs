@@ -319,3 +319,11 @@ fn words_that_a_model_puts_in_a_tools_name_are_not_exported() {
     assert_eq!(named(&collector, "execute_tool unnamed")["status"], json!([2, "unknown_tool"]));
     assert!(!json!(collector.spans()).to_string().contains("private"));
 }
+
+#[test]
+fn spans_that_a_collector_drops_from_an_accepted_batch_are_reported() {
+    let collector = Collector::start(None, |_, _| Answer::DropHelpers);
+    let progress = exporting(&collector.url, "http/protobuf").spanloom(&["run", "go"]).stderr;
+    assert_says(&progress, &["refused spans: too old", "refused 1 span;"]);
+    assert_eq!(collector.spans().len(), 16);
+}

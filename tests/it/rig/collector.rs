@@ -10,7 +10,7 @@ use axum::{
 };
 use opentelemetry_proto::tonic::{
     collector::trace::v1::{
-        ExportTraceServiceRequest, ExportTraceServiceResponse,
+        ExportTracePartialSuccess, ExportTraceServiceRequest, ExportTraceServiceResponse,
         trace_service_server::{TraceService, TraceServiceServer},
     },
     common::v1::{KeyValue, any_value},
@@ -31,6 +31,8 @@ pub const PROTOCOLS: [&str; 2] = ["http/protobuf", "grpc"];
 #[derive(Clone, Copy)]
 pub enum Answer {
     Accept,
+    /// Accepts the batch less its helpers' spans, and says so.
+    DropHelpers,
     Stall,
     Fail(u16, Code),
 }
@@ -72,7 +74,9 @@ impl Collector {
         let over_http = async move |headers: HeaderMap, body: Bytes| {
             let received =
                 receiver.receive(headers, ExportTraceServiceRequest::decode(body).unwrap()).await;
-            received.map_err(|(status, _)| StatusCode::from_u16(status).unwrap())
+            received
+                .map(|answer| answer.encode_to_vec())
+                .map_err(|(status, _)| StatusCode::from_u16(status).unwrap())
         };
         let over_grpc =
             TraceServiceServer::new(collector.clone()).accept_compressed(CompressionEncoding::Gzip);
@@ -101,16 +105,26 @@ impl Collector {
         &self,
         headers: HeaderMap,
         request: ExportTraceServiceRequest,
-    ) -> Result<(), (u16, Code)> {
+    ) -> Result<ExportTraceServiceResponse, (u16, Code)> {
         let number = self.log().requests.len();
         self.log().requests.push((headers, request.encoded_len()));
-        let spans = flatten(request);
+        let mut spans = flatten(request);
+        let mut partial_success = None;
         match (self.script)(number, &spans) {
-            Answer::Accept => self.log().spans.extend(spans),
+            Answer::Accept => {}
+            Answer::DropHelpers => {
+                let dropped =
+                    spans.extract_if(.., |span| span["name"] == "invoke_agent helper").count();
+                partial_success = Some(ExportTracePartialSuccess {
+                    rejected_spans: dropped as i64,
+                    error_message: "too old".into(),
+                });
+            }
             Answer::Stall => std::future::pending().await,
             Answer::Fail(status, code) => return Err((status, code)),
         }
-        Ok(())
+        self.log().spans.extend(spans);
+        Ok(ExportTraceServiceResponse { partial_success })
     }
 }
 
@@ -122,9 +136,7 @@ impl TraceService for Collector {
     ) -> tonic::Result<tonic::Response<ExportTraceServiceResponse>> {
         let (metadata, _, request) = request.into_parts();
         let received = self.receive(metadata.into_headers(), request).await;
-        received
-            .map(|()| ExportTraceServiceResponse::default().into())
-            .map_err(|(_, code)| tonic::Status::new(code, "scripted"))
+        received.map(Into::into).map_err(|(_, code)| tonic::Status::new(code, "scripted"))
     }
 }
 
