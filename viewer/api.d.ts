@@ -20,7 +20,11 @@ export type Usage = { input_tokens: number | null, output_tokens: number | null,
  */
 unreported_calls?: number, };
 
-export type ToolCall = { id: string, name: string,
+export type ToolCall = {
+/**
+ * Unique within its message.
+ */
+id: string, name: string,
 /**
  * A JSON object, as later model calls are sent it.
  */

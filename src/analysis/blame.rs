@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::{Step, detail::as_sent, matching::Needle, tree::is_follow_up};
 use crate::{
     store::Reader,
-    telemetry::names,
+    telemetry::{call_of, names},
     types::{Kind, Message, MessageId, NotFound, Role, SetupError, SpanId, SpanRecord, TraceId},
 };
 
@@ -187,12 +187,11 @@ impl Search<'_> {
                     own_words = Some((message, excerpt))
                 }
                 Some(excerpt) => sources.push((message, excerpt)),
+                // A near miss is reported only when there is no source.
+                None if !sources.is_empty() || own_words.is_some() => {}
                 None => {
-                    near_miss = self
-                        .needle
-                        .near_miss(&message.body.text)
-                        .map(|excerpt| (message.span_id, excerpt))
-                        .or(near_miss)
+                    let excerpt = self.needle.near_miss(&message.body.text);
+                    near_miss = excerpt.map(|excerpt| (message.span_id, excerpt)).or(near_miss);
                 }
             }
         }
@@ -226,10 +225,8 @@ impl Search<'_> {
     /// The reply that asked for a tool call, if the text was in the arguments: an error that
     /// echoes them is not the source, nor is a dispatch that hands them to a helper as its task.
     fn asked_of(&self, tool: &SpanRecord) -> Result<Option<(Message, String)>> {
-        let asking =
-            self.reader.message(tool.input)?.zip(tool.attribute::<String>(names::TOOL_CALL_ID));
-        Ok(asking.and_then(|(asking, id)| {
-            self.needle.in_call(asking.body.call(&id)?).map(|excerpt| (asking, excerpt))
+        Ok(self.reader.message(tool.input)?.and_then(|asking| {
+            self.needle.in_call(call_of(tool, &asking.body)?).map(|excerpt| (asking, excerpt))
         }))
     }
 

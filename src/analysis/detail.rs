@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::Step;
 use crate::{
     store::Reader,
-    telemetry::names,
+    telemetry::call_of,
     types::{
         Attributes, Kind, Message, Role, SpanEvent, SpanId, SpanLink, ToolCall, ToolSpec, TraceId,
         millis_between,
@@ -62,9 +62,7 @@ pub fn detail(reader: &Reader, trace_id: TraceId, span_id: SpanId) -> Result<Ste
     given.reverse();
 
     let asking = given.pop_if(|_| span.kind == Kind::Tool);
-    let call = asking
-        .zip(span.attribute::<String>(names::TOOL_CALL_ID))
-        .and_then(|(asking, id)| asking.body.call(&id).cloned());
+    let call = asking.and_then(|asking| call_of(&span, &asking.body).cloned());
     let event = |event: SpanEvent| StepEvent {
         name: event.name,
         at_ms: millis_between(trace_start, event.at),

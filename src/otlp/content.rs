@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     store::Reader,
-    telemetry::names,
+    telemetry::{call_of, names},
     types::{Body, Kind, SpanRecord},
 };
 
@@ -21,10 +21,8 @@ pub fn attributes(reader: &Reader, span: &SpanRecord) -> Result<Vec<KeyValue>> {
     let output = reader.message(span.output)?;
 
     if span.kind == Kind::Tool {
-        let call_id: String = span.attribute(names::TOOL_CALL_ID).unwrap_or_default();
-        if let Some(call) =
-            reader.message(span.input)?.as_ref().and_then(|asking| asking.body.call(&call_id))
-        {
+        let asking = reader.message(span.input)?;
+        if let Some(call) = asking.as_ref().and_then(|asking| call_of(span, &asking.body)) {
             attributes.push((names::TOOL_ARGUMENTS, inputs.take(call.written()).into()));
         }
         let result = output.filter(|_| span.error.is_none());

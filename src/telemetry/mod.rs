@@ -17,7 +17,7 @@ pub use span::{Place, Span, SpanBuilder};
 
 use crate::{
     store::Recorder,
-    types::{Attributes, Kind},
+    types::{Attributes, Body, Kind, SpanRecord, ToolCall},
 };
 
 /// A private `tracing` dispatcher, so that no host program's log filter can blank the record.
@@ -53,6 +53,12 @@ impl Telemetry {
     ) -> SpanBuilder<'a> {
         SpanBuilder::new(&self.dispatch, kind, name, parent)
     }
+}
+
+/// The call that a tool span ran, among those in the reply that asked for it.
+pub fn call_of<'a>(tool: &SpanRecord, asking: &'a Body) -> Option<&'a ToolCall> {
+    let id: String = tool.attribute(names::TOOL_CALL_ID)?;
+    asking.calls.iter().find(|call| call.id == id)
 }
 
 /// This process's OpenTelemetry resource. `OTEL_SERVICE_NAME` and `OTEL_RESOURCE_ATTRIBUTES` win.

@@ -73,16 +73,12 @@ impl Body {
             _ => "",
         }
     }
-
-    /// The call with this id, which is unique within a message.
-    pub fn call(&self, id: &str) -> Option<&ToolCall> {
-        self.calls.iter().find(|call| call.id == id)
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
 pub struct ToolCall {
+    /// Unique within its message.
     pub id: String,
     pub name: String,
     /// A JSON object, as later model calls are sent it.

@@ -1,7 +1,7 @@
 //! Shortening text.
 
 /// The first `limit` characters.
-pub fn head(text: &str, limit: usize) -> &str {
+fn head(text: &str, limit: usize) -> &str {
     if text.len() <= limit {
         return text;
     }

@@ -11,6 +11,8 @@ use serde_json::{
 use super::{EXTRA_CONTENT, REASONING_DETAILS};
 use crate::types::{Body, Opaque, Role};
 
+const NO_SIGNATURE: &str = "skip_thought_signature_validator";
+
 /// A branch of the history as one model is sent it. Each message is encoded once, when it is added.
 pub struct Transcript {
     model: String,
@@ -108,20 +110,12 @@ impl Transcript {
     fn message<'a>(&self, body: &'a Body, opaque: Option<&'a Opaque>) -> WireMessage<'a> {
         let reasoning_details = opaque.and_then(|opaque| opaque.data.get(REASONING_DETAILS));
         let signatures = opaque.and_then(|opaque| opaque.data.get(EXTRA_CONTENT));
-        let signature = |index: usize| {
-            match signatures {
-        Some(signatures) => {
-            signatures.get(index).filter(|value| !value.is_null()).map(Cow::Borrowed)
-        }
-        // Gemini 3 refuses a turn whose first call has no signature, but accepts this stand-in.
-        None => {
-            (index == 0 && reasoning_details.is_none() && self.model.contains("gemini-3")).then(|| {
-                Cow::Owned(
-                    json!({"google": {"thought_signature": "skip_thought_signature_validator"}}),
-                )
-            })
-        }
-    }
+        // Gemini 3 refuses a turn whose first call has no signature, but accepts a stand-in.
+        let needs_stand_in = reasoning_details.is_none() && self.model.contains("gemini-3");
+        let stand_in = || Cow::Owned(json!({"google": {"thought_signature": NO_SIGNATURE}}));
+        let signature = |index: usize| match signatures {
+            Some(all) => all.get(index).filter(|value| !value.is_null()).map(Cow::Borrowed),
+            None => (index == 0 && needs_stand_in).then(stand_in),
         };
         let calls = body.calls.iter().enumerate().map(|(index, call)| Function {
             id: Some(&call.id),
