@@ -5,10 +5,10 @@
 //!
 //! - [`cli`] turns commands into library calls; [`demo`] is the scripted model behind one of them.
 //! - [`server`] does the same for HTTP, and serves the viewer.
-//! - [`runtime`] is the agent loop, its helpers, their limits and the tool gate.
+//! - [`runtime`] is conversations, the agent loop, helpers, their limits and the tool gate.
 //! - [`analysis`] builds trees and blame from the record alone.
 //! - [`model`], [`tools`] and [`otlp`] talk to the outside world.
-//! - [`telemetry`] makes spans and feeds them to the store.
+//! - [`telemetry`] makes spans and feeds them to the store; [`ledger`] records and makes writes.
 //! - [`store`] is SQLite.
 //! - [`config`] and [`types`] are settings and plain data.
 //!
@@ -18,6 +18,7 @@ pub mod analysis;
 pub mod cli;
 pub mod config;
 pub mod demo;
+pub mod ledger;
 pub mod model;
 mod net;
 pub mod otlp;

@@ -14,11 +14,21 @@ export type RunStatus = "queued" | "running" | "completed" | "failed" | "iterati
 
 export type Role = "system" | "user" | "assistant" | "tool" | "helper" | "notice";
 
-export type Usage = { input_tokens: number | null, output_tokens: number | null,
+export type Origin = "run" | "chat" | "api" | "schedule";
+
+export type Usage = { input_tokens: number | null, output_tokens: number | null, cost_usd: number | null,
 /**
  * Calls that may have been billed but reported no usage. The counts leave them out.
  */
-unreported_calls?: number, };
+unreported_calls?: number,
+/**
+ * What the budget was charged for those calls. The cost includes it.
+ */
+estimated_tokens?: number,
+/**
+ * Calls whose price is unknown. The cost leaves them out.
+ */
+unpriced_calls?: number, };
 
 export type ToolCall = {
 /**
@@ -42,7 +52,11 @@ parameters: unknown, };
 
 export type SpanLink = { trace_id: TraceId, span_id: SpanId, };
 
-export type TraceSummary = { trace_id: TraceId, conversation_id: ConversationId | null, workspace: string | null,
+export type TraceSummary = { trace_id: TraceId, conversation_id: ConversationId | null, workspace: string | null, origin: Origin | null,
+/**
+ * The name of the schedule that started it.
+ */
+schedule: string | null,
 /**
  * The start of the user's message.
  */
@@ -88,7 +102,11 @@ export type Tree = { answer: string | null, helpers: Array<HelperSummary>,
 /**
  * Depth first, and siblings in the order they started.
  */
-spans: Array<Step>, trace_id: TraceId, conversation_id: ConversationId | null, workspace: string | null,
+spans: Array<Step>, trace_id: TraceId, conversation_id: ConversationId | null, workspace: string | null, origin: Origin | null,
+/**
+ * The name of the schedule that started it.
+ */
+schedule: string | null,
 /**
  * The start of the user's message.
  */

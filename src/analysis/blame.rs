@@ -97,7 +97,7 @@ pub fn blame(reader: &Reader, trace_id: TraceId, at: Option<SpanId>, text: &str)
     let mut search = Search {
         reader,
         needle,
-        trace_start: root.started_at,
+        trace_start: reader.trace_start(trace_id)?,
         visits: Vec::new(),
         seen: HashSet::new(),
         ends: Vec::new(),
@@ -140,14 +140,15 @@ impl Search<'_> {
         let excerpt = passed_on.as_ref().map_or(&excerpt, |(_, excerpt)| excerpt);
         let mut visit = self.visit(&span, excerpt, from)?;
         let (sources, verdict) = match (message.body.role, span.kind) {
-            (Role::System | Role::Notice, _) => (Vec::new(), Verdict::Instructions),
+            // A summary, or a reminder of the user's words.
+            (Role::System | Role::Notice, _) => (Vec::from_iter(passed_on), Verdict::Instructions),
             (Role::User, Kind::Request) => (Vec::new(), Verdict::User),
             (Role::Assistant, _) => self.shown_to(&span)?,
             (Role::User | Role::Tool | Role::Helper, _) => match passed_on {
                 Some((answer, excerpt)) => {
                     // A foreground result is the dispatch's work. Name the helper too.
                     let helper = self.reader.span(answer.trace_id, answer.span_id)?.helper;
-                    if let Some(helper) = helper.filter(|helper| *helper != span.span_id) {
+                    if let Some(helper) = helper.filter(|helper| Some(*helper) != span.helper) {
                         visit = self.visit(
                             &self.reader.span(answer.trace_id, helper)?,
                             &excerpt,
@@ -214,7 +215,7 @@ impl Search<'_> {
         Ok((sources, if is_whole && !was_cut { Verdict::Model } else { Verdict::Unknown }))
     }
 
-    /// The helper's answer inside a result, if that is where the text is.
+    /// The message that `result` quotes, such as a helper's answer, if that is where the text is.
     fn passed_on(&self, result: &Message) -> Result<Option<(Message, String)>> {
         let answer = self.reader.message(result.body.source)?;
         Ok(answer.and_then(|answer| {
@@ -231,6 +232,10 @@ impl Search<'_> {
     }
 
     fn visit(&mut self, span: &SpanRecord, excerpt: &str, from: Option<usize>) -> Result<usize> {
+        // The first page of a long result and the whole of it come from one step.
+        if let Some(from) = from.filter(|&from| self.visits[from].0.step.span_id == span.span_id) {
+            return Ok(from);
+        }
         let mut agent = span.clone();
         while let Some(parent) = agent.parent_span_id.filter(|_| agent.kind != Kind::Agent) {
             agent = self.reader.span(span.trace_id, parent)?;

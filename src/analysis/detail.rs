@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::Step;
 use crate::{
@@ -13,7 +14,7 @@ use crate::{
     },
 };
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, ToSchema)]
 #[cfg_attr(test, derive(ts_rs::TS))]
 pub struct StepDetail {
     #[serde(flatten)]
@@ -26,12 +27,13 @@ pub struct StepDetail {
     pub call: Option<ToolCall>,
     pub output: Option<StepMessage>,
     #[cfg_attr(test, ts(type = "Record<string, unknown>"))]
+    #[schema(value_type = Object)]
     pub attributes: Attributes,
     pub events: Vec<StepEvent>,
     pub links: Vec<SpanLink>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, ToSchema)]
 #[cfg_attr(test, derive(ts_rs::TS))]
 pub struct StepMessage {
     pub role: Role,
@@ -43,25 +45,26 @@ pub struct StepMessage {
     pub span_id: SpanId,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, ToSchema)]
 #[cfg_attr(test, derive(ts_rs::TS))]
 pub struct StepEvent {
     pub name: String,
     /// Since the start of the trace.
     pub at_ms: f64,
     #[cfg_attr(test, ts(type = "Record<string, unknown>"))]
+    #[schema(value_type = Object)]
     pub attributes: Attributes,
 }
 
 pub fn detail(reader: &Reader, trace_id: TraceId, span_id: SpanId) -> Result<StepDetail> {
     let span = reader.span(trace_id, span_id)?;
-    let trace_start = reader.root_span(trace_id)?.started_at;
+    let trace_start = reader.trace_start(trace_id)?;
     let wanted = if span.kind == Kind::Model { usize::MAX } else { 1 };
     let mut given: Vec<Message> =
         reader.ancestry(span.input).take(wanted).collect::<Result<_>>()?;
     given.reverse();
 
-    let asking = given.pop_if(|_| span.kind == Kind::Tool);
+    let asking = given.pop_if(|_| matches!(span.kind, Kind::Tool | Kind::Approval));
     let call = asking.and_then(|asking| call_of(&span, &asking.body).cloned());
     let event = |event: SpanEvent| StepEvent {
         name: event.name,

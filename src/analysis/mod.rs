@@ -7,4 +7,4 @@ mod tree;
 
 pub use blame::{Blame, Confidence, Hop, Origin, Verdict, blame};
 pub use detail::{StepDetail, StepEvent, StepMessage, detail};
-pub use tree::{Step, Tree, tree};
+pub use tree::{Step, Tree, helpers, tree};

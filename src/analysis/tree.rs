@@ -4,10 +4,11 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use crate::{
     store::Reader,
-    telemetry::names,
+    telemetry::{names, warnings},
     types::{
         HelperSummary, Kind, RunStatus, SpanId, SpanRecord, SpanStatus, TraceId, TraceSummary,
         Usage, millis_between,
@@ -15,7 +16,7 @@ use crate::{
 };
 
 /// What `spanloom show --json` prints.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, ToSchema)]
 #[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Tree {
     #[serde(flatten)]
@@ -30,7 +31,7 @@ pub struct Tree {
 }
 
 /// A span without its content.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
 #[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Step {
     pub span_id: SpanId,
@@ -67,7 +68,6 @@ pub struct Step {
 
 impl Step {
     pub(super) fn new(span: &SpanRecord, trace_start: i64) -> Self {
-        let warnings = span.events.iter().filter(|event| event.name == names::WARNING);
         Self {
             span_id: span.span_id,
             parent_span_id: span.parent_span_id,
@@ -79,16 +79,17 @@ impl Step {
             iteration: span.iteration,
             start_ms: millis_between(trace_start, span.started_at),
             duration_ms: span.ended_at.map(|end| millis_between(span.started_at, end)),
-            summary: match span.kind == Kind::Agent && span.helper.is_none() && is_follow_up(span) {
-                true => Some("follow-up".into()),
-                false => span.summary.clone().filter(|summary| !summary.is_empty()),
+            summary: match span.kind {
+                Kind::Agent if span.helper.is_none() && is_follow_up(span) => {
+                    Some("follow-up".into())
+                }
+                Kind::Approval => ruling(span),
+                _ => span.summary.clone().filter(|summary| !summary.is_empty()),
             },
             outcome: span.outcome,
             usage: (span.kind == Kind::Model).then(|| span.usage()),
             error: span.error.clone(),
-            warnings: warnings
-                .filter_map(|event| Some(event.attributes.get(names::DETAIL)?.as_str()?.into()))
-                .collect(),
+            warnings: warnings(span).collect(),
         }
     }
 }
@@ -96,8 +97,9 @@ impl Step {
 pub fn tree(reader: &Reader, trace_id: TraceId) -> Result<Tree> {
     let spans = reader.skeleton(trace_id)?;
     let root = reader.root_span(trace_id)?;
+    let start = reader.trace_start(trace_id)?;
     let (steps, depths) =
-        depth_first(&spans).map(|(span, depth)| (Step::new(span, root.started_at), depth)).unzip();
+        depth_first(&spans).map(|(span, depth)| (Step::new(span, start), depth)).unzip();
     Ok(Tree {
         trace: reader.trace(trace_id)?,
         answer: reader.message(root.output)?.map(|answer| answer.body.text),
@@ -126,15 +128,19 @@ fn depth_first(spans: &[SpanRecord]) -> impl Iterator<Item = (&SpanRecord, usize
     })
 }
 
-fn helpers(reader: &Reader, spans: &[SpanRecord]) -> Result<Vec<HelperSummary>> {
+/// The helpers among a trace's spans, in the order they were dispatched.
+pub fn helpers(reader: &Reader, spans: &[SpanRecord]) -> Result<Vec<HelperSummary>> {
     let mut helpers: HashMap<SpanId, HelperSummary> = HashMap::new();
     for span in spans {
         if span.helper == Some(span.span_id) {
             helpers.insert(span.span_id, helper(reader, span)?);
         } else if let Some(helper) = span.helper.and_then(|id| helpers.get_mut(&id)) {
-            helper.iterations += u32::from(span.kind == Kind::Iteration);
+            helper.iterations = helper.iterations.max(span.iteration.unwrap_or_default());
             helper.usage += span.usage();
-            if helper.status == RunStatus::Queued {
+            if span.kind == Kind::Agent {
+                // It was resumed.
+                helper.status = span.outcome.unwrap_or(RunStatus::Queued);
+            } else if helper.status == RunStatus::Queued {
                 helper.status = RunStatus::Running;
             }
         }
@@ -155,6 +161,13 @@ fn helper(reader: &Reader, span: &SpanRecord) -> Result<HelperSummary> {
         iterations: 0,
         usage: Usage::default(),
     })
+}
+
+/// "allow, by terminal".
+fn ruling(approval: &SpanRecord) -> Option<String> {
+    let [decision, by] =
+        [names::DECISION, names::DECIDER].map(|name| approval.attribute::<String>(name));
+    Some(format!("{}, by {}", decision?, by?))
 }
 
 pub(super) fn is_follow_up(turn: &SpanRecord) -> bool {

@@ -12,8 +12,9 @@ use crate::{
     analysis,
     config::{Config, Environment, ExportConfig, ModelConfig},
     demo,
-    runtime::Setup,
+    runtime::{Runtime, Setup, Terms},
     store::Store,
+    types::Origin,
 };
 
 pub async fn demo(
@@ -46,29 +47,38 @@ pub async fn demo(
         folder.display(),
         demo::PROMPT
     ));
-    let setup = Setup {
-        config: Config::default(),
-        model: ModelConfig::new(&demo::start_model().await?, demo::MODEL)
-            .map_err(|cause| anyhow!(cause))?,
-        export: ExportConfig::from_environment(&environment)?,
+    let model = ModelConfig::new(&demo::start_model().await?, demo::MODEL)
+        .map_err(|cause| anyhow!(cause))?;
+    let setup = |workspace, export| Setup {
+        config: Config { models: [("default".into(), model.clone())].into(), ..Config::default() },
+        model: None,
         environment: environment.clone(),
+        export,
         workspace,
         store: store.clone(),
     };
-    let interrupt = on_interrupt()?;
+    let (export, interrupt) =
+        (ExportConfig::from_environment(&environment)?, on_interrupt()?.token);
+    let job = run::Job::Prompt { prompt: demo::PROMPT.into(), conversation: None };
+    let terms = Terms::new(Origin::Run, false, Vec::new());
     let trace_id =
-        run::request(setup, demo::PROMPT, interrupt.clone(), |outcome| Ok(outcome.trace_id))
-            .await?;
+        run::request(setup(Some(workspace), export), job, terms, interrupt.clone(), |outcome| {
+            Ok(outcome.trace_id)
+        })
+        .await?;
 
     let reader = store.reader()?;
     let tree = analysis::tree(&reader, trace_id)?;
     let blame = analysis::blame(&reader, trace_id, None, demo::MISCOPIED)?;
     drop(reader);
     let page = format!("/traces/{trace_id}");
-    let viewer = listener
-        .map(|listener| serve::prepare(listener, &store, &environment, &page))
-        .transpose()?;
-    let link = viewer.as_ref().map(|(_, link)| link);
+    let viewer = listener.map(|listener| {
+        let token = serve::Token::of(&store, &environment)?;
+        let runtime = Runtime::start(setup(None, None), Box::new(note))?;
+        anyhow::Ok((token.server(listener, &runtime, &page)?, runtime))
+    });
+    let viewer = viewer.transpose()?;
+    let link = viewer.as_ref().map(|((_, link), _)| link);
 
     let (trace, origin) = (short(trace_id), short(blame.origin.step.span_id));
     let program = std::env::args_os()
@@ -94,7 +104,9 @@ pub async fn demo(
     })?;
 
     match viewer {
-        Some((server, _)) => server.run(interrupt).await,
+        Some(((server, _), runtime)) => {
+            server.run(interrupt).await.and(runtime.shutdown().await.map(drop))
+        }
         None => Ok(()),
     }
 }

@@ -2,10 +2,12 @@
 
 use crate::types::Usage;
 
-/// The text without control characters, which could move the cursor or rewrite earlier lines.
+/// The text without control characters, which could move the cursor, rewrite earlier lines or
+/// show a name backwards.
 pub fn printable(text: &str) -> String {
     text.replace("\r\n", "\n")
         .replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}")
+        .replace(['\u{202d}', '\u{202e}'], "\u{fffd}")
 }
 
 /// "1 helper", "1,200 spans".
@@ -20,11 +22,34 @@ pub fn count(number: impl Into<u64>, noun: &str) -> String {
 
 pub fn tokens(usage: &Usage) -> String {
     match usage.total() {
+        _ if usage.estimated_tokens > 0 => {
+            format!("an estimated {}", count(usage.charged(), "token"))
+        }
         Some(total) if usage.unreported_calls > 0 => format!("at least {}", count(total, "token")),
         Some(total) => count(total, "token"),
         None if usage.unreported_calls > 0 => "tokens unknown".into(),
         None => "no tokens".into(),
     }
+}
+
+/// "$0.0123", with "≥" where some calls have no price and "~" where it rests on estimates.
+pub fn cost(usage: &Usage) -> String {
+    let mark = match () {
+        () if usage.unpriced_calls > 0 => "≥",
+        () if usage.estimated_tokens > 0 => "~",
+        () => "",
+    };
+    match usage.cost_usd {
+        Some(usd @ 1.0..) => format!("{mark}${usd:.2}"),
+        Some(usd) if usd > 0.0 && usd < 0.0001 && mark.is_empty() => "<$0.0001".into(),
+        Some(usd) => format!("{mark}${usd:.4}"),
+        None if usage.unpriced_calls > 0 => "unknown".into(),
+        None => "none".into(),
+    }
+}
+
+pub fn spending(usage: &Usage) -> String {
+    format!("{}, cost {}", tokens(usage), cost(usage))
 }
 
 pub fn duration(milliseconds: Option<f64>) -> String {

@@ -1,7 +1,12 @@
 //! The command line. Results go to stdout, progress and errors to stderr.
 
+mod ask;
+mod audit;
+mod chat;
 mod demo;
+mod doctor;
 mod format;
+mod interrupt;
 mod progress;
 mod report;
 mod run;
@@ -16,11 +21,12 @@ use std::{
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 use serde::Serialize;
-use tokio_util::sync::CancellationToken;
 
+use self::{interrupt::on_interrupt, run::Job};
 use crate::{
     analysis,
-    config::{self, Environment},
+    config::{self, Config, Environment, ExportConfig},
+    runtime::{self, Setup},
     store::{Reader, Store},
     types::{SetupError, TraceId},
 };
@@ -44,7 +50,7 @@ struct Options {
     /// Where the record is kept [default: SPANLOOM_DATA, else spanloom in your data folder]
     #[arg(long, global = true, value_name = "DIR")]
     data: Option<PathBuf>,
-    /// The folder that agents may read [default: the current folder]
+    /// The folder that agents work in [default: the current folder; for serve, none]
     #[arg(long, global = true, value_name = "DIR")]
     workspace: Option<PathBuf>,
     /// An entry of [models] in the config, or a model at OPENAI_BASE_URL or a local Ollama
@@ -67,7 +73,27 @@ enum Command {
         listen: Option<String>,
     },
     /// Run one request to its end, helpers and follow-ups included
-    Run { prompt: String },
+    Run {
+        prompt: String,
+        #[command(flatten)]
+        continued: Continued,
+        #[command(flatten)]
+        allowed: Allowed,
+    },
+    /// Talk to the agent while its helpers work
+    Chat {
+        #[command(flatten)]
+        continued: Continued,
+        #[command(flatten)]
+        allowed: Allowed,
+    },
+    /// Go on with a request that was interrupted
+    Resume {
+        /// A trace's id, the start of one, or `last`
+        trace: String,
+        #[command(flatten)]
+        allowed: Allowed,
+    },
     /// List traces, newest first
     Traces {
         #[arg(long, default_value_t = 50, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
@@ -95,11 +121,44 @@ enum Command {
         #[arg(long, value_name = "SPAN")]
         at: Option<String>,
     },
-    /// Serve the viewer and the API
+    /// List the changes that tools made, oldest first
+    Audit {
+        /// Only those of this trace, or of `last`
+        #[arg(long, value_name = "TRACE")]
+        trace: Option<String>,
+        /// Only those of this helper
+        #[arg(long, value_name = "ID")]
+        helper: Option<String>,
+        /// Only those to this file or folder of the workspace
+        #[arg(long, value_name = "PATH")]
+        path: Option<PathBuf>,
+    },
+    /// Check the config, and suggest settings
+    Doctor,
+    /// Serve the viewer and the API, and run the schedules
     Serve {
         #[arg(long, default_value = serve::USUAL_ADDRESS, value_name = "ADDR")]
         listen: String,
     },
+}
+
+#[derive(Args)]
+struct Continued {
+    /// Go on with this conversation: its id, the start of it, or `last`
+    #[arg(long, value_name = "ID")]
+    conversation: Option<String>,
+}
+
+#[derive(Args)]
+struct Allowed {
+    /// Let this tool run where it would ask; `edits` is the three that change files
+    #[arg(long, value_name = "TOOL", value_delimiter = ',', value_parser = tool_name)]
+    allow: Vec<String>,
+}
+
+fn tool_name(name: &str) -> Result<String, String> {
+    let name = name.to_owned();
+    runtime::check_names([&name]).map(|()| name)
 }
 
 /// Exits with 0 when done, 1 when the work failed or nothing matched, and 2 on wrong use or config.
@@ -131,7 +190,22 @@ fn execute(command: Command, options: &Options, environment: Environment) -> Res
         Command::Demo { no_serve, listen } => {
             block_on(demo::demo(options, environment, no_serve, listen))
         }
-        Command::Run { prompt } => block_on(run::run(options, environment, &prompt)),
+        Command::Run { prompt, continued, allowed } => {
+            let job = Job::Prompt { prompt, conversation: options.conversation(continued)? };
+            block_on(run::run(options, environment, job, allowed.allow))
+        }
+        Command::Chat { continued, allowed } => block_on(chat::chat(
+            options,
+            environment,
+            options.conversation(continued)?,
+            allowed.allow,
+        )),
+        Command::Resume { trace, allowed } => {
+            let job = Job::Resume(options.trace(&options.store()?.reader()?, &trace)?);
+            block_on(run::run(options, environment, job, allowed.allow))
+        }
+        Command::Audit { trace, helper, path } => audit::audit(options, trace, helper, path),
+        Command::Doctor => doctor::doctor(options, environment),
         Command::Serve { listen } => block_on(serve::serve(options, &environment, &listen)),
         Command::Traces { limit, before } => {
             let reader = options.store()?.reader()?;
@@ -163,6 +237,30 @@ fn execute(command: Command, options: &Options, environment: Environment) -> Res
 impl Options {
     fn store(&self) -> Result<Store, SetupError> {
         Store::open(&self.data.clone().map_or_else(config::default_data_folder, Ok)?)
+    }
+
+    fn setup(
+        &self,
+        environment: Environment,
+        workspace: Option<PathBuf>,
+    ) -> Result<Setup, SetupError> {
+        Ok(Setup {
+            config: Config::load(self.config.as_deref(), &environment)?,
+            model: self.model.clone(),
+            export: ExportConfig::from_environment(&environment)?,
+            store: self.store()?,
+            environment,
+            workspace,
+        })
+    }
+
+    /// The conversation's id or the start of it, with `last` looked up.
+    fn conversation(&self, Continued { conversation }: Continued) -> Result<Option<String>> {
+        if conversation.as_deref() != Some("last") {
+            return Ok(conversation);
+        }
+        let reader = self.store()?.reader()?;
+        Ok(reader.trace(self.trace(&reader, "last")?)?.conversation_id.map(|id| id.to_string()))
     }
 
     /// The workspace's real path.
@@ -208,27 +306,4 @@ fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
     // A tool that is stuck in a system call must not hold up the exit.
     runtime.shutdown_background();
     result
-}
-
-/// Cancelled by the first Ctrl-C or SIGTERM. A second one ends the process at once.
-fn on_interrupt() -> Result<CancellationToken> {
-    #[cfg(unix)]
-    let mut interrupted = {
-        use tokio::signal::unix::{SignalKind, signal};
-        let (mut interrupt, mut terminate) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        async move || tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
-    };
-    #[cfg(not(unix))]
-    let interrupted = async || drop(tokio::signal::ctrl_c().await);
-
-    let cancel = CancellationToken::new();
-    let token = cancel.clone();
-    tokio::spawn(async move {
-        interrupted().await;
-        cancel.cancel();
-        interrupted().await;
-        std::process::exit(1);
-    });
-    Ok(token)
 }

@@ -7,12 +7,13 @@ use std::{
 };
 
 use console::Term;
+use tokio::sync::mpsc;
 
 use super::{format, note};
 use crate::{
     otlp::ExportNotice,
-    runtime::{Event, Observer, Progress},
-    types::{RunStatus, text::summarise},
+    runtime::Listener,
+    types::{Decider, Event, RunStatus, What, text::summarise},
 };
 
 const FRAME: Duration = Duration::from_millis(100);
@@ -23,6 +24,8 @@ pub struct Display(Arc<Mutex<Board>>);
 #[derive(Default)]
 struct Board {
     is_live: bool,
+    /// A question is on screen, and nothing may be written under it.
+    is_asking: bool,
     /// Each agent's task and, once it works, its current step. The main agent sorts first.
     agents: BTreeMap<Option<u32>, (String, Option<String>)>,
     /// Lines that stay, to go above the board at the next frame.
@@ -44,9 +47,16 @@ impl Display {
         display
     }
 
-    pub fn observer(&self) -> Observer {
-        let display = self.clone();
-        Box::new(move |progress| display.board().update(progress))
+    /// The listener, and a bell that rings when an approval comes or goes.
+    pub fn listener(&self) -> (Listener, mpsc::UnboundedReceiver<()>) {
+        let (display, (bell, rings)) = (self.clone(), mpsc::unbounded_channel());
+        let listener = move |event: &Event| {
+            display.board().update(event);
+            if matches!(event.what, What::Approval { .. } | What::Decided { .. }) {
+                let _ = bell.send(());
+            }
+        };
+        (Box::new(listener), rings)
     }
 
     pub fn export_notice(&self) -> ExportNotice {
@@ -54,12 +64,21 @@ impl Display {
         Box::new(move |notice| display.board().settle(format!("export: {notice}")))
     }
 
+    /// Shows a question in the board's place, or with `None` brings the board back.
+    pub fn ask(&self, question: Option<&str>) {
+        let mut board = self.board();
+        board.is_asking = question.is_some();
+        if let Some(question) = question {
+            board.paint(Vec::new());
+            note(question);
+        }
+    }
+
     /// Takes the board off the screen. Later lines are printed as they come.
     pub fn finish(&self) {
         let mut board = self.board();
-        board.agents.clear();
-        board.draw();
-        board.is_live = false;
+        board.paint(Vec::new());
+        (board.is_live, board.is_asking) = (false, false);
     }
 
     fn board(&self) -> MutexGuard<'_, Board> {
@@ -67,72 +86,95 @@ impl Display {
     }
 }
 
+/// The line that an event leaves in the scrollback, if it is one that `run` and `chat` both show.
+pub fn lasting_line(event: &Event, task: &str) -> Option<String> {
+    let (who, text) = (format::agent(event.helper_number, false), &event.text);
+    Some(match event.what {
+        What::Retry { after_ms } => {
+            format!("{who}: {text} Trying again in {}.", format::duration(Some(after_ms)))
+        }
+        What::Warning => format!("{who}: warning: {text}"),
+        What::Decided { by: Decider::Deadline, .. } => {
+            format!("{who}: its approval expired, so the call is denied")
+        }
+        What::Ended { status, iterations, usage } => {
+            let (iterations, tokens) =
+                (format::count(iterations, "iteration"), format::tokens(&usage));
+            let has_cause = !matches!(status, RunStatus::Completed | RunStatus::Cancelled);
+            let cause = if has_cause { format!("\n  {text}") } else { String::new() };
+            let task = if task.is_empty() { String::new() } else { format!(": {task}") };
+            format!("{who}: {status} after {iterations}, {tokens}{task}{cause}")
+        }
+        _ => return None,
+    })
+}
+
 impl Board {
-    fn update(&mut self, Progress { helper, follow_up, iteration, usage, event }: Progress<'_>) {
-        let (who, tokens) = (format::agent(helper, follow_up), format::tokens(&usage));
-        let step = match event {
-            Event::Dispatched { task } => {
-                let task = summarise(task, 80);
+    fn update(&mut self, event: &Event) {
+        let (helper, text) = (event.helper_number, &event.text);
+        let mut task = String::new();
+        match event.what {
+            What::Dispatched { .. } => {
+                let task = summarise(text, 80);
                 if !self.is_live {
-                    note(&format!("{who}: dispatched: {task}"));
+                    self.settle(format!("{}: dispatched: {task}", format::agent(helper, false)));
                 }
                 self.agents.insert(helper, (task, None));
-                return;
             }
-            Event::CallingModel => "calling the model".into(),
-            Event::CallingTool { name, summary } => summarise(&format!("{name} {summary}"), 60),
-            Event::AwaitingHelpers => "waiting for helpers".into(),
-            Event::Retrying { error, delay } => {
-                let delay = format::duration(Some(delay.as_secs_f64() * 1000.0));
-                self.settle(format!("{who}: {error} Trying again in {delay}."));
-                "waiting to try again".into()
+            What::Step { iteration, follow_up, usage, .. } => {
+                let (who, tokens) = (format::agent(helper, follow_up), format::tokens(&usage));
+                let line =
+                    format!("{who}: iteration {iteration}, {}, {tokens}", summarise(text, 60));
+                match self.is_live {
+                    true => self.agents.entry(helper).or_default().1 = Some(line),
+                    false => self.settle(line),
+                }
             }
-            Event::Warning(warning) => return self.settle(format!("{who}: warning: {warning}")),
-            Event::Interim("") => return,
-            Event::Interim(words) => {
-                return self.settle(format!("{who}: {}", words.trim().replace('\n', "\n      ")));
+            What::Paused => {
+                self.agents.remove(&None);
+                if !text.trim().is_empty() {
+                    self.settle(format!("main: {}", text.trim().replace('\n', "\n      ")));
+                }
             }
-            Event::Ended { status, error } => {
-                let task = self.agents.remove(&helper).unwrap_or_default().0;
-                let iterations = format::count(iteration, "iteration");
-                let error = error.filter(|_| status != RunStatus::Cancelled);
-                let cause = error.map(|error| format!("\n  {error}")).unwrap_or_default();
-                return self.settle(format!(
-                    "{who}: {status} after {iterations}, {tokens}: {task}{cause}"
-                ));
-            }
-        };
-        let line = format!("{who}: iteration {iteration}, {step}, {tokens}");
-        match self.is_live {
-            true => self.agents.entry(helper).or_default().1 = Some(line),
-            false => note(&line),
+            What::Ended { .. } => task = self.agents.remove(&helper).unwrap_or_default().0,
+            What::Delta | What::Message { .. } => return,
+            _ => {}
         }
+        lasting_line(event, &task).into_iter().for_each(|line| self.settle(line));
     }
 
     fn settle(&mut self, line: String) {
-        if self.is_live { self.settled.push(line) } else { note(&line) }
+        self.settled.push(line);
+        if !self.is_live && !self.is_asking {
+            self.settled.drain(..).for_each(|line| note(&line));
+        }
     }
 
     /// Redraws the board, and returns whether it is live.
     fn draw(&mut self) -> bool {
-        if !self.is_live {
-            return false;
+        if !self.is_live || self.is_asking {
+            return self.is_live;
         }
-        let term = Term::buffered_stderr();
-        let (rows, columns) = term.size();
+        let rows = usize::from(Term::stderr().size().0);
         let working = self
             .agents
             .values()
             .filter_map(|(task, step)| Some(format!("{}  {task}", step.as_ref()?)));
-        let mut lines: Vec<String> = working.take(usize::from(rows).saturating_sub(3)).collect();
+        let mut lines: Vec<String> = working.take(rows.saturating_sub(3)).collect();
         let queued = self.agents.values().filter(|(_, step)| step.is_none()).count();
         let unseen = self.agents.len() - queued - lines.len();
         let others = [(unseen, "more at work"), (queued, "queued")]
             .into_iter()
             .filter(|(count, _)| *count > 0);
         lines.extend(others.map(|(count, state)| format!("{count} {state}")));
+        self.paint(lines);
+        true
+    }
 
-        let width = usize::from(columns).saturating_sub(1);
+    /// Writes the settled lines, and these in place of the board that is on screen.
+    fn paint(&mut self, lines: Vec<String>) {
+        let term = Term::buffered_stderr();
+        let width = usize::from(term.size().1).saturating_sub(1);
         let paint = || {
             term.clear_last_lines(self.height)?;
             self.settled.iter().try_for_each(|line| term.write_line(&format::printable(line)))?;
@@ -145,6 +187,5 @@ impl Board {
         let _ = paint();
         self.settled.clear();
         self.height = lines.len();
-        true
     }
 }

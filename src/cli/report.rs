@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::format::{agent, count, duration, short, tokens};
+use super::format::{agent, cost, count, duration, short, spending, tokens};
 use crate::{
     analysis::{Blame, Hop, Step, StepDetail, StepMessage, Tree, Verdict},
     types::{Kind, RunStatus, SpanId, SpanStatus, TraceSummary, text::summarise},
@@ -12,9 +12,9 @@ pub fn traces(traces: &[TraceSummary], limit: u32) -> String {
     let Some(oldest) = traces.last() else {
         return "No traces yet. `spanloom run PROMPT` makes one.".into();
     };
-    let row = |[id, started, status, time, helpers, spans, tokens, title]: [&str; 8]| {
+    let row = |[id, started, status, time, helpers, spans, tokens, cost, title]: [&str; 9]| {
         format!(
-            "{id:8}  {started:19}  {status:16}  {time:>11}  {helpers:>7}  {spans:>6}  {tokens:>16}  {title}"
+            "{id:8}  {started:19}  {status:16}  {time:>11}  {helpers:>7}  {spans:>6}  {tokens:>16}  {cost:>9}  {title}"
         )
     };
     let mut lines = vec![row([
@@ -25,6 +25,7 @@ pub fn traces(traces: &[TraceSummary], limit: u32) -> String {
         "HELPERS",
         "SPANS",
         "TOKENS",
+        "COST",
         "REQUEST",
     ])];
     lines.extend(traces.iter().map(|trace| {
@@ -35,7 +36,8 @@ pub fn traces(traces: &[TraceSummary], limit: u32) -> String {
             &duration(trace.duration_ms),
             &trace.helper_count.to_string(),
             &trace.span_count.to_string(),
-            tokens(&trace.usage).replace("tokens", "").trim(),
+            tokens(&trace.usage).replace("tokens", "").replace("an estimated ", "~").trim(),
+            &cost(&trace.usage),
             &summarise(&trace.title, 60),
         ])
     }));
@@ -53,7 +55,7 @@ pub fn tree(tree: &Tree) -> String {
         duration(trace.duration_ms),
         count(trace.helper_count, "helper"),
         count(trace.span_count, "span"),
-        tokens(&trace.usage),
+        spending(&trace.usage),
     ];
     let mut lines =
         vec![format!("trace {}  {}  {}\n", trace.trace_id, trace.status, totals.join(", "))];
@@ -73,7 +75,12 @@ pub fn tree(tree: &Tree) -> String {
             (_, true) => "├─ ",
             (_, false) => "└─ ",
         };
-        let label = label(step, numbers.get(&step.span_id).copied());
+        let label = label(
+            step,
+            step.helper
+                .filter(|_| step.kind == Kind::Agent)
+                .and_then(|id| numbers.get(&id).copied()),
+        );
         lines.push(format!(
             "{}  {}{branch}{label}",
             short(step.span_id),
@@ -109,6 +116,7 @@ fn label(step: &Step, helper: Option<u32>) -> String {
     }
     parts.extend(step.duration_ms.map(|time| duration(Some(time))));
     parts.extend(step.usage.iter().filter(|usage| **usage != Default::default()).map(tokens));
+    parts.extend(step.usage.iter().filter(|usage| usage.cost_usd.is_some()).map(cost));
     parts.join("  ")
 }
 

@@ -1,78 +1,160 @@
-//! `spanloom run`.
+//! `spanloom run` and `spanloom resume`: one request, to its end.
+
+use std::io::{self, IsTerminal};
 
 use anyhow::{Result, bail};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Options,
-    format::{count, short, tokens},
+    Options, ask,
+    format::{agent, count, short, spending},
     note, on_interrupt,
     progress::Display,
 };
 use crate::{
-    config::{Config, Environment, ExportConfig},
+    config::{Environment, ExportConfig},
     net,
     otlp::ExportReport,
-    runtime::{Outcome, Runtime, Setup},
-    types::{RunStatus, SetupError},
+    runtime::{Outcome, Resumer, Runtime, Setup, Terms},
+    types::{Origin, RunStatus, SetupError, TraceId},
 };
 
-pub async fn run(options: &Options, environment: Environment, prompt: &str) -> Result<()> {
-    if prompt.trim().is_empty() {
-        return Err(SetupError("the prompt is empty.".into()).into());
-    }
-    let config = Config::load(options.config.as_deref(), &environment)?;
-    let setup = Setup {
-        model: config.model(options.model.as_deref(), &environment)?,
-        export: ExportConfig::from_environment(&environment)?,
-        workspace: options.workspace()?,
-        store: options.store()?,
-        config,
-        environment,
+/// How many refused calls the last lines name.
+const MOST_DENIALS: usize = 10;
+
+pub enum Job {
+    /// `conversation` is an id or the start of one. Without it, the prompt starts a new one.
+    Prompt {
+        prompt: String,
+        conversation: Option<String>,
+    },
+    Resume(TraceId),
+}
+
+pub async fn run(
+    options: &Options,
+    environment: Environment,
+    job: Job,
+    allow: Vec<String>,
+) -> Result<()> {
+    let workspace = match &job {
+        Job::Prompt { prompt, .. } if prompt.trim().is_empty() => {
+            return Err(SetupError("the prompt is empty.".into()).into());
+        }
+        Job::Prompt { .. } => Some(options.workspace()?),
+        Job::Resume(_) => None,
     };
-    request(setup, prompt, on_interrupt()?, |outcome| {
-        options.print(outcome, |outcome| outcome.answer.clone())
-    })
-    .await
+    let attended = io::stdin().is_terminal() && io::stderr().is_terminal();
+    let (setup, terms) =
+        (options.setup(environment, workspace)?, Terms::new(Origin::Run, attended, allow));
+    let print = |outcome: &Outcome| options.print(outcome, |outcome| outcome.answer.clone());
+    request(setup, job, terms, on_interrupt()?.token, print).await
 }
 
 /// Runs one request with live progress. `on_outcome` is called before the wait for the collector.
 pub async fn request<T>(
     setup: Setup,
-    prompt: &str,
+    job: Job,
+    terms: Terms,
     cancel: CancellationToken,
     on_outcome: impl FnOnce(&Outcome) -> Result<T>,
 ) -> Result<T> {
-    let opening = format!(
-        "model: {} at {}\n{}",
-        setup.model.name,
-        net::public_url(&setup.model.base_url),
-        describe_export(setup.export.as_ref())
-    );
-    let display = Display::start();
+    let (display, export) = (Display::start(), describe_export(setup.export.as_ref()));
     let runtime = Runtime::start(setup, display.export_notice())?;
-    note(&opening);
-    let outcome = runtime.run(prompt, display.observer(), cancel).await;
+    let outcome = follow(&runtime, job, terms, &display, &export, cancel).await;
     display.finish();
+    let shown = outcome.map(|outcome| {
+        note(&closing(&outcome));
+        (on_outcome(&outcome), outcome.error)
+    });
+    let stopped = runtime.shutdown().await.map(report_export);
+    match shown? {
+        (shown, None) => stopped.and(shown),
+        (_, Some(error)) if error.ends_with('.') => bail!(error),
+        (_, Some(error)) => bail!("the request did not complete: {error}."),
+    }
+}
 
+async fn follow(
+    runtime: &Runtime,
+    job: Job,
+    terms: Terms,
+    display: &Display,
+    export: &str,
+    cancel: CancellationToken,
+) -> Result<Outcome> {
+    let id = match &job {
+        Job::Prompt { conversation, .. } => {
+            let opening = format!("{}\n{export}", describe_model(runtime)?);
+            let id = match conversation {
+                Some(id) => runtime.find_conversation(id).await?,
+                None => runtime.new_conversation().await?,
+            };
+            note(&opening);
+            id
+        }
+        Job::Resume(trace_id) => {
+            note(export);
+            runtime.find_request(&trace_id.to_string()).await?.0
+        }
+    };
+    let (listener, questions) = display.listener();
+    let _subscription = runtime.listen(id, listener);
+    let started = match job {
+        Job::Prompt { prompt, .. } => runtime.submit(id, &prompt, terms).await?,
+        Job::Resume(trace_id) => {
+            runtime
+                .resume(
+                    trace_id,
+                    Resumer::Operator { attended: terms.attended, allow: terms.allow },
+                )
+                .await?
+        }
+    };
+    let attend = async {
+        cancel.run_until_cancelled(ask::on_terminal(runtime, display, questions)).await;
+        let _ = runtime.stop(id, None).await;
+        std::future::pending().await
+    };
+    tokio::select! {
+        outcome = started.outcome() => outcome,
+        never = attend => never,
+    }
+}
+
+/// What was refused, and the totals.
+fn closing(outcome: &Outcome) -> String {
+    let number =
+        |id| outcome.helpers.iter().find(|helper| Some(helper.id) == id).map(|it| it.number);
+    let denials = outcome.denials.iter().take(MOST_DENIALS).map(|denial| {
+        let who = agent(number(denial.helper), false);
+        format!("denied: {who}: {} {}: {}", denial.tool, denial.target, denial.reason)
+    });
+    let mut lines: Vec<String> = denials.collect();
+    if outcome.denials.len() > MOST_DENIALS {
+        lines.push(format!(
+            "denied: {} more; `spanloom show` lists them",
+            outcome.denials.len() - MOST_DENIALS
+        ));
+    }
     let unfinished =
         outcome.helpers.iter().filter(|helper| helper.status != RunStatus::Completed).count();
     let unfinished =
         if unfinished > 0 { format!(" ({unfinished} did not complete)") } else { String::new() };
     let helpers = count(outcome.helpers.len() as u64, "helper") + &unfinished;
-    note(&format!(
+    lines.push(format!(
         "trace {}: {}, {helpers}, {}",
         short(outcome.trace_id),
         outcome.status,
-        tokens(&outcome.usage)
+        spending(&outcome.usage)
     ));
-    let shown = on_outcome(&outcome);
-    let stopped = runtime.shutdown().await.map(report_export);
-    match outcome.error {
-        None => stopped.and(shown),
-        Some(error) if error.ends_with('.') => bail!(error),
-        Some(error) => bail!("the request did not complete: {error}."),
-    }
+    lines.join("\n")
+}
+
+pub fn describe_model(runtime: &Runtime) -> Result<String, SetupError> {
+    runtime
+        .model()
+        .map(|model| format!("model: {} at {}", model.name, net::public_url(&model.base_url)))
 }
 
 pub fn describe_export(export: Option<&ExportConfig>) -> String {

@@ -1,43 +1,50 @@
 //! `spanloom serve`.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use serde_json::json;
 use tokio::net::TcpListener;
 
 use super::{
     Options, note, on_interrupt,
-    run::{describe_export, report_export},
+    run::{describe_export, describe_model, report_export},
 };
 use crate::{
-    config::{Config, Environment, ExportConfig, Secrets},
-    runtime::Recording,
-    server::Server,
-    store::Store,
-    types::SetupError,
+    config::Environment, runtime::Runtime, server::Server, store::Store, types::SetupError,
 };
 
 pub const USUAL_ADDRESS: &str = "127.0.0.1:7717";
 
 pub async fn serve(options: &Options, environment: &Environment, address: &str) -> Result<()> {
-    let secrets =
-        Secrets::gather(&Config::load(options.config.as_deref(), environment)?, environment);
-    let export = ExportConfig::from_environment(environment)?;
-    let store = options.store()?;
-    let (server, link) = prepare(listen(address).await?, &store, environment, "/")?;
-    let opening = describe_export(export.as_ref());
-    let recording = Recording::start(
-        &store,
-        export,
-        secrets,
-        Box::new(|notice| note(&format!("export: {notice}"))),
-    )?;
-    let shutdown = on_interrupt()?;
-    note(&opening);
+    // The current folder may be anything, and whoever has the token would have its files.
+    let workspace = options.workspace.as_ref().map(|_| options.workspace()).transpose()?;
+    let files = workspace
+        .as_ref()
+        .map_or("none, so agents have no file tools (--workspace names one)".into(), |path| {
+            path.display().to_string()
+        });
+    let (setup, listener) =
+        (options.setup(environment.clone(), workspace)?, listen(address).await?);
+    let (export, token) =
+        (describe_export(setup.export.as_ref()), Token::of(&setup.store, environment)?);
+    let runtime = Runtime::start(setup, Box::new(|notice| note(&format!("export: {notice}"))))?;
+    let model = match describe_model(&runtime) {
+        Err(error) if runtime.config().schedules.is_empty() => {
+            format!("model: none, so messages are refused: {error}")
+        }
+        model => model?,
+    };
+    let (server, link) = token.server(listener, &runtime, "/")?;
+    let interrupt = on_interrupt()?;
+    note(&format!("{model}\nworkspace: {files}\n{export}"));
     options.print(&json!({"url": link}), |_| format!("Viewer: {link}"))?;
 
-    let served = server.run(shutdown).await;
-    report_export(recording.stop().await?);
-    served
+    let upkeep = interrupt.token.run_until_cancelled(runtime.keep_house(Arc::new(note)));
+    let (served, _) = tokio::join!(server.run(interrupt.token.clone()), upkeep);
+    let closed =
+        if interrupt.was_sigterm() { runtime.suspend().await } else { runtime.shutdown().await };
+    served.and(closed.map(report_export))
 }
 
 pub async fn listen(address: &str) -> Result<TcpListener, SetupError> {
@@ -48,19 +55,34 @@ pub async fn listen(address: &str) -> Result<TcpListener, SetupError> {
     })
 }
 
-/// The server, and a link to the page at `path`. A token from the environment is its owner's to
-/// keep, and stays out of the link, which may end up in a log.
-pub fn prepare(
-    listener: TcpListener,
-    store: &Store,
-    environment: &Environment,
-    path: &str,
-) -> Result<(Server, String)> {
-    let (token, query) = match environment.get("SPANLOOM_TOKEN") {
-        Some(token) => (token.into(), String::new()),
-        None => store.ensure_token().map(|token| (token.clone(), format!("?token={token}")))?,
-    };
-    let server = Server::new(listener, store.clone(), token)?;
-    let link = server.url(path) + &query;
-    Ok((server, link))
+/// A token from the environment is its owner's to keep, and stays out of links, which may end up in a log.
+pub enum Token {
+    Given(String),
+    Generated(String),
+}
+
+impl Token {
+    /// Before the runtime starts, which keeps the token out of what tools return.
+    pub fn of(store: &Store, environment: &Environment) -> Result<Self> {
+        match environment.get("SPANLOOM_TOKEN") {
+            Some(token) => Ok(Self::Given(token.into())),
+            None => store.ensure_token().map(Self::Generated),
+        }
+    }
+
+    /// The server, and a link to the page at `path`.
+    pub fn server(
+        self,
+        listener: TcpListener,
+        runtime: &Runtime,
+        path: &str,
+    ) -> Result<(Server, String)> {
+        let (query, token) = match self {
+            Self::Given(token) => (String::new(), token),
+            Self::Generated(token) => (format!("?token={token}"), token),
+        };
+        let server = Server::new(listener, runtime.clone(), token)?;
+        let link = server.url(path) + &query;
+        Ok((server, link))
+    }
 }

@@ -1,9 +1,13 @@
 //! Settings, from the config file and the environment.
 
+mod agents;
 mod environment;
 mod export;
 mod model;
+mod policy;
+mod schedule;
 mod secrets;
+mod server;
 
 use std::{
     collections::BTreeMap,
@@ -13,12 +17,17 @@ use std::{
     time::Duration,
 };
 
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, de::Error};
+use url::Url;
 
+pub use agents::Profile;
 pub use environment::Environment;
 pub use export::{ExportConfig, Protocol};
-pub use model::{Api, ModelConfig};
+pub use model::{Api, HOSTED, ModelConfig, Rates};
+pub use policy::{Permission, Policy, Subject, ToolPolicy};
+pub use schedule::Schedule;
 pub use secrets::Secrets;
+pub use server::{Server, host_and_port};
 
 use crate::types::SetupError;
 
@@ -28,7 +37,12 @@ pub struct Config {
     pub models: BTreeMap<String, ModelConfig>,
     pub helpers: Helpers,
     pub budget: Budget,
+    pub approvals: Approvals,
+    pub agents: BTreeMap<String, Profile>,
+    pub tools: BTreeMap<String, ToolPolicy>,
     pub files: Files,
+    pub server: Server,
+    pub schedules: Vec<Schedule>,
     /// The file these settings came from, or would have if it existed.
     #[serde(skip)]
     pub path: Option<PathBuf>,
@@ -44,6 +58,9 @@ pub struct Helpers {
     pub max_depth: u32,
     #[serde(deserialize_with = "duration")]
     pub timeout: Duration,
+    /// How long a result waits for those of the helpers that were dispatched with it.
+    #[serde(deserialize_with = "duration")]
+    pub wake_after: Duration,
 }
 
 /// Limits on one request, all depths and follow-ups together.
@@ -53,6 +70,20 @@ pub struct Budget {
     pub max_helpers: u32,
     pub max_main_iterations: NonZeroU32,
     pub max_tokens: NonZeroU64,
+    /// `None` where the user set none: the default then applies to the models with a known price.
+    #[serde(deserialize_with = "dollars")]
+    pub max_cost_usd: Option<f64>,
+    #[serde(deserialize_with = "dollars")]
+    pub max_daily_cost_usd: Option<f64>,
+    #[serde(deserialize_with = "duration")]
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Approvals {
+    #[serde(deserialize_with = "duration")]
+    pub timeout: Duration,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -66,7 +97,7 @@ impl Config {
     /// Reads `named`, else the user's own file if there is one, then applies the environment.
     /// The current folder is never searched: it may be a stranger's repository.
     pub fn load(named: Option<&Path>, environment: &Environment) -> Result<Self, SetupError> {
-        let usual = dirs::config_dir().map(|folder| folder.join("spanloom").join("config.toml"));
+        let usual = default_config_file();
         let mut config = match named.or(usual.as_deref().filter(|path| path.exists())) {
             Some(path) => Self::read(path)?,
             None => Self::default(),
@@ -100,6 +131,11 @@ impl Config {
         })
     }
 
+    /// A fault that shows only when settings are taken together.
+    pub fn fault(&self, cause: impl std::fmt::Display) -> SetupError {
+        SetupError(format!("config file {}: {cause}", self.file_name()))
+    }
+
     fn file_name(&self) -> String {
         self.path.as_ref().map_or("a config file".into(), |path| path.display().to_string())
     }
@@ -114,6 +150,7 @@ impl Default for Helpers {
             max_output_chars: const { NonZeroUsize::new(30_000).unwrap() },
             max_depth: 1,
             timeout: Duration::from_secs(15 * 60),
+            wake_after: Duration::from_secs(5),
         }
     }
 }
@@ -124,8 +161,32 @@ impl Default for Budget {
             max_helpers: 100,
             max_main_iterations: const { NonZeroU32::new(50).unwrap() },
             max_tokens: const { NonZeroU64::new(5_000_000).unwrap() },
+            max_cost_usd: None,
+            max_daily_cost_usd: None,
+            timeout: Duration::from_secs(2 * 60 * 60),
         }
     }
+}
+
+impl Budget {
+    pub fn cost_limit(&self) -> f64 {
+        self.max_cost_usd.unwrap_or(5.0)
+    }
+
+    pub fn daily_cost_limit(&self) -> f64 {
+        self.max_daily_cost_usd.unwrap_or(25.0)
+    }
+}
+
+impl Default for Approvals {
+    fn default() -> Self {
+        Self { timeout: Duration::from_secs(10 * 60) }
+    }
+}
+
+/// The config file to read when none is named.
+pub fn default_config_file() -> Option<PathBuf> {
+    dirs::config_dir().map(|folder| folder.join("spanloom").join("config.toml"))
 }
 
 /// The data folder to use when none is named.
@@ -141,8 +202,23 @@ fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
         .ok()
         .filter(|length| !length.is_zero() && *length <= YEAR)
         .ok_or_else(|| {
-            serde::de::Error::custom(
+            D::Error::custom(
                 r#"expected a time such as "90s" or "15m", above zero and at most a year"#,
             )
         })
+}
+
+fn some_duration<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Duration>, D::Error> {
+    duration(input).map(Some)
+}
+
+fn url<'de, D: Deserializer<'de>>(input: D) -> Result<Url, D::Error> {
+    model::http_url(&String::deserialize(input)?).map_err(D::Error::custom)
+}
+
+fn dollars<'de, D: Deserializer<'de>>(input: D) -> Result<Option<f64>, D::Error> {
+    let amount = f64::deserialize(input).ok().filter(|amount| *amount > 0.0);
+    amount
+        .map(Some)
+        .ok_or_else(|| D::Error::custom("expected dollars above zero, or inf for no limit"))
 }

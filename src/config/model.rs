@@ -1,17 +1,17 @@
 //! Which model to call, and where.
 
-use std::time::Duration;
+use std::{num::NonZeroU32, time::Duration};
 
 use serde::{Deserialize, Deserializer};
 use url::Url;
 
-use super::{Config, Environment, duration};
+use super::{Config, Environment, duration, url};
 use crate::types::SetupError;
 
 const OLLAMA: &str = "http://127.0.0.1:11434/v1";
 
 /// The services that a key alone selects: its variable, the address and the model.
-pub(super) const HOSTED: [(&str, &str, &str); 2] = [
+pub const HOSTED: [(&str, &str, &str); 2] = [
     ("OPENAI_API_KEY", "https://api.openai.com/v1", "gpt-5.4"),
     ("ANTHROPIC_API_KEY", "https://api.anthropic.com/v1", "claude-sonnet-5"),
 ];
@@ -21,7 +21,7 @@ pub(super) const HOSTED: [(&str, &str, &str); 2] = [
 pub struct ModelConfig {
     #[serde(default)]
     pub api: Api,
-    #[serde(deserialize_with = "base_url")]
+    #[serde(deserialize_with = "url")]
     pub base_url: Url,
     pub name: String,
     /// The variable that holds the key.
@@ -31,9 +31,30 @@ pub struct ModelConfig {
     /// How long the server may stay silent.
     #[serde(default = "default_idle_timeout", deserialize_with = "duration")]
     pub idle_timeout: Duration,
+    /// In tokens.
+    pub context_window: Option<NonZeroU32>,
+    /// How many calls the server is sent at once.
+    pub max_parallel: Option<NonZeroU32>,
+    /// In place of the price table's.
+    pub price: Option<Rates>,
     /// Further fields for each request's body, such as `temperature`.
     #[serde(default)]
     pub parameters: serde_json::Map<String, serde_json::Value>,
+}
+
+/// US dollars for a million tokens.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rates {
+    #[serde(deserialize_with = "rate")]
+    pub input: f64,
+    #[serde(deserialize_with = "rate")]
+    pub output: f64,
+    /// Both default to `input`.
+    #[serde(default, deserialize_with = "some_rate")]
+    pub cache_read: Option<f64>,
+    #[serde(default, deserialize_with = "some_rate")]
+    pub cache_write: Option<f64>,
 }
 
 /// A wire format.
@@ -53,8 +74,16 @@ impl ModelConfig {
             api_key_env: None,
             max_retries: default_retries(),
             idle_timeout: default_idle_timeout(),
+            context_window: None,
+            max_parallel: None,
+            price: None,
             parameters: serde_json::Map::new(),
         })
+    }
+
+    pub fn looks_like_ollama(&self) -> bool {
+        let host = self.base_url.host_str().unwrap_or_default();
+        self.base_url.port() == Some(11434) || host == "ollama"
     }
 
     pub fn key<'a>(&self, environment: &'a Environment) -> Result<Option<&'a str>, SetupError> {
@@ -89,7 +118,9 @@ impl Config {
         }
         if let Some(default) = self.models.get("default") {
             let name = chosen.unwrap_or(&default.name).into();
-            return Ok(ModelConfig { name, ..default.clone() });
+            // Another model on the same server has another price.
+            let price = default.price.filter(|_| name == default.name);
+            return Ok(ModelConfig { name, price, ..default.clone() });
         }
         if !self.models.is_empty() {
             let entries = self.models.keys().cloned().collect::<Vec<_>>().join(", ");
@@ -133,8 +164,13 @@ pub(super) fn http_url(text: &str) -> Result<Url, String> {
         .ok_or_else(|| "expected an address that starts with http:// or https://".into())
 }
 
-fn base_url<'de, D: Deserializer<'de>>(input: D) -> Result<Url, D::Error> {
-    http_url(&String::deserialize(input)?).map_err(serde::de::Error::custom)
+fn rate<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {
+    let rate = f64::deserialize(input).ok().filter(|rate| rate.is_finite() && *rate >= 0.0);
+    rate.ok_or_else(|| serde::de::Error::custom("expected the dollars that a million tokens cost"))
+}
+
+fn some_rate<'de, D: Deserializer<'de>>(input: D) -> Result<Option<f64>, D::Error> {
+    rate(input).map(Some)
 }
 
 fn default_retries() -> u32 {

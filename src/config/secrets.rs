@@ -78,6 +78,20 @@ impl Secrets {
         }
     }
 
+    /// The part of a text that is still growing that cannot turn out to be part of a key.
+    pub fn settled<'a>(&self, text: &'a str) -> &'a str {
+        let longest = self.0.first().map_or(0, String::len);
+        let mut starts = text.len().saturating_sub(longest)..text.len();
+        let could_be_key = |start: &usize| {
+            text.get(*start..).is_some_and(|rest| self.0.iter().any(|key| key.starts_with(rest)))
+        };
+        &text[..starts.find(could_be_key).unwrap_or(text.len())]
+    }
+
+    pub fn are_in(&self, text: &str) -> bool {
+        self.0.iter().any(|key| text.contains(key))
+    }
+
     pub fn redact_json(&self, value: &mut Value) {
         match value {
             Value::String(text) => self.redact(text),

@@ -7,6 +7,9 @@ use serde_json::Value;
 
 use crate::{config::ModelConfig, net, types::text::summarise};
 
+/// The [`ModelError::kind`] of a prompt that is too long.
+pub const CONTEXT_OVERFLOW: &str = "context_overflow";
+
 /// Providers share no code for a prompt that is too long.
 const OVERFLOW_PHRASES: [&str; 9] = [
     "prompt is too long",
@@ -141,7 +144,7 @@ fn reported(
     let mut transient = false;
     let advice = match code {
         _ if code != Some(429) && OVERFLOW_PHRASES.into_iter().any(says) => {
-            kind = "context_overflow".into();
+            kind = CONTEXT_OVERFLOW.into();
             "The conversation is longer than the model's context window: use a larger one, or a smaller task.".into()
         }
         _ if code == Some(402) || says("insufficient_quota") => "The account is out of credit.".into(),

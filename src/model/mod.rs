@@ -2,6 +2,7 @@
 
 mod chat;
 mod error;
+mod price;
 mod sse;
 
 use std::{
@@ -14,7 +15,8 @@ use url::Url;
 
 pub use chat::{Draft, Transcript};
 use error::Fault;
-pub use error::{ModelError, Retry};
+pub use error::{CONTEXT_OVERFLOW, ModelError, Retry};
+pub use price::{Price, listed_window};
 
 use crate::{
     config::{ModelConfig, Secrets},
@@ -43,6 +45,8 @@ pub struct Model {
 pub struct Prompt<'a> {
     pub transcript: &'a Transcript,
     pub allow_tools: bool,
+    /// Hears the answer so far, whenever more of the reply has come.
+    pub on_text: &'a (dyn Fn(&str) + Sync),
 }
 
 /// All that one attempt brought, whole or not.
@@ -72,11 +76,16 @@ pub struct Bill {
 impl Reply {
     /// The server stopped the model before it was done.
     pub fn cut_short(&self) -> Option<&'static str> {
-        match self.finish_reason.as_deref()? {
-            "length" => Some("the reply was cut off at the model's output limit"),
-            "content_filter" => Some("the reply was cut off by the provider's content filter"),
-            _ => None,
-        }
+        cut_short(self.finish_reason.as_deref()?)
+    }
+}
+
+/// What a finish reason says of a reply that the server stopped.
+pub fn cut_short(finish_reason: &str) -> Option<&'static str> {
+    match finish_reason {
+        "length" => Some("the reply was cut off at the model's output limit"),
+        "content_filter" => Some("the reply was cut off by the provider's content filter"),
+        _ => None,
     }
 }
 
@@ -161,7 +170,7 @@ impl Model {
         let mut response = request.send().await.map_err(Fault::Transport)?;
         self.reached.store(true, Relaxed);
         if response.status().is_success() {
-            return read_reply(response, draft).await;
+            return read_reply(response, draft, prompt.on_text).await;
         }
         let mut body = Vec::new();
         while body.len() < LONGEST_ERROR
@@ -173,7 +182,11 @@ impl Model {
     }
 }
 
-async fn read_reply(mut response: Response, draft: &mut Draft) -> Result<(), Fault> {
+async fn read_reply(
+    mut response: Response,
+    draft: &mut Draft,
+    on_text: &(dyn Fn(&str) + Sync),
+) -> Result<(), Fault> {
     let mut decoder = sse::Decoder::default();
     // Kept until the first event, because some servers answer a stream request with plain JSON.
     let mut plain = Vec::new();
@@ -202,6 +215,7 @@ async fn read_reply(mut response: Response, draft: &mut Draft) -> Result<(), Fau
             return Err(Fault::TooLong(LONGEST_REPLY));
         }
         decoder.feed(&bytes, |data| draft.add_event(data))?;
+        on_text(draft.answer_so_far());
         if !draft.has_begun() {
             plain.extend_from_slice(&bytes);
         }

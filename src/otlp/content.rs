@@ -29,7 +29,9 @@ pub fn attributes(reader: &Reader, span: &SpanRecord) -> Result<Vec<KeyValue>> {
         attributes.extend(
             result.map(|result| (names::TOOL_RESULT, outputs.take(&result.body.text).into())),
         );
-    } else if let Some(newest) = reader.message(span.input)? {
+    } else if let Some(newest) =
+        reader.message(span.input.filter(|_| span.kind != Kind::Approval))?
+    {
         // A model call shows the newest messages that fit; an agent, the one it started from.
         let mut messages = vec![message(&newest.body, false, &mut inputs)];
         for earlier in reader.ancestry(newest.parent.filter(|_| span.kind == Kind::Model)) {

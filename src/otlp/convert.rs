@@ -7,8 +7,8 @@ use std::{
 
 use anyhow::Result;
 use opentelemetry::{
-    InstrumentationScope, KeyValue, TraceFlags, Value,
-    trace::{Event, Link, SpanContext, Status, TraceState},
+    InstrumentationScope, KeyValue, Value,
+    trace::{Event, Link, Status},
 };
 use opentelemetry_sdk::{
     Resource,
@@ -18,7 +18,7 @@ use opentelemetry_sdk::{
 use super::content;
 use crate::{
     store::{Cursor, QueueId, Queued, Recorder},
-    telemetry::{names, values},
+    telemetry::{context, names, values},
     types::{ConversationId, Kind, SpanId, SpanLink, SpanRecord, SpanStatus, TraceId},
 };
 
@@ -86,6 +86,8 @@ fn span_data(
         (names::CONVERSATION_ID, conversation.map(|id| id.to_string().into())),
         (names::INPUT_TOKENS, count(span.input_tokens)),
         (names::OUTPUT_TOKENS, count(span.output_tokens)),
+        (names::ESTIMATED_TOKENS, count(span.estimated_tokens)),
+        (names::COST_USD, span.cost_usd.map(Value::from)),
     ];
     let stored = span.attributes();
     let status = match span.status {
@@ -121,16 +123,6 @@ fn span_data(
         status,
         instrumentation_scope: scope,
     }
-}
-
-fn context(ids: SpanLink) -> SpanContext {
-    SpanContext::new(
-        ids.trace_id.0.into(),
-        ids.span_id.0.into(),
-        TraceFlags::SAMPLED,
-        false,
-        TraceState::NONE,
-    )
 }
 
 fn time(nanos: i64) -> SystemTime {

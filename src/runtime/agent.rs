@@ -1,239 +1,303 @@
 //! The one agent loop, shared by the main agent and its helpers.
 
-use std::sync::{Arc, Mutex};
+use std::{collections::HashMap, future::pending, panic::AssertUnwindSafe, sync::Arc};
 
-use futures_util::future::join_all;
+use futures_util::FutureExt;
 
 use super::{
-    Event, Progress, Shared, attempts,
-    gate::{self, Call, Rights},
-    helper::Background,
+    Shared,
+    attempts::{self, Answer, Purpose},
+    brief::Brief,
+    gate,
+    helper::{Helper, Standing},
     history::History,
-    limits::{Leash, Stop},
+    leash::{self, Leash, Limit, Stop},
     prompts,
     request::Request,
+    summary,
+    team::Team,
+    unfinished::{Earlier, Unfinished},
 };
 use crate::{
     telemetry::{Place, Span, SpanBuilder, names},
-    types::{Body, Kind, Message, Role, RunStatus, SpanStatus, Usage},
+    types::{Body, Kind, Message, Role, RunStatus, SpanStatus, Usage, What},
 };
 
-/// The main agent over all its turns in one request, or a helper.
+/// How often a prompt that the server finds too long is shortened and sent again.
+const MOST_OVERFLOWS: u32 = 3;
+
+/// The main agent for the length of a turn, or a helper.
 pub struct Agent {
     pub request: Arc<Request>,
-    /// The helper's number. `None` for the main agent.
-    pub number: Option<u32>,
-    /// 0 for the main agent.
-    pub depth: u32,
-    pub rights: Rights,
+    /// `None` for the main agent.
+    pub helper: Option<Arc<Helper>>,
+    pub brief: Arc<Brief>,
     pub history: History,
     pub leash: Leash,
-    /// The helpers whose results it has yet to read.
-    pub background: Mutex<Vec<Background>>,
+    pub team: Arc<Team>,
+    pub tally: Tally,
+}
+
+/// What an agent has done in one request.
+#[derive(Default)]
+pub struct Tally {
     pub iterations: u32,
     /// How many of `iterations` belong to earlier turns.
     pub turn_offset: u32,
     pub usage: Usage,
     /// The latest reply with any text: the answer, or what there is of one.
     pub last_words: Option<Arc<Message>>,
-    pub warnings: Vec<&'static str>,
+    pub warnings: Vec<String>,
 }
 
-impl Agent {
-    pub fn new(
-        request: Arc<Request>,
-        number: Option<u32>,
-        depth: u32,
-        rights: Rights,
-        history: History,
-        leash: Leash,
-    ) -> Self {
-        Self {
-            request,
-            number,
-            depth,
-            rights,
-            history,
-            leash,
-            background: Mutex::default(),
-            iterations: 0,
-            turn_offset: 0,
-            usage: Usage::default(),
-            last_words: None,
-            warnings: Vec::new(),
-        }
-    }
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pause {
+    /// The model called no tool.
+    Answered,
+    /// The main agent makes way for a new message.
+    Yielded,
+}
 
-    /// Iterates under `span` until the model answers without calling a tool.
-    pub async fn run(&mut self, span: &Span) -> Result<(), Stop> {
-        let (limit, setting) = iteration_limit(self.shared(), self.depth);
-        loop {
-            let last = self.iterations + 1 >= limit;
-            if last {
-                self.read_background(span).await;
-                self.history.push(span.place(), Body::new(Role::Notice, prompts::LAST_ITERATION));
-            }
-            self.leash.work().await?;
-            self.shared()
-                .recorder
-                .keep_pace()
-                .await
-                .map_err(|error| Stop::new(RunStatus::Failed, error))?;
-            self.request.budget.check()?;
-
-            self.iterations += 1;
-            let number = self.iterations - self.turn_offset;
-            let telemetry = &self.shared().telemetry;
-            let iteration = telemetry
-                .span(Kind::Iteration, format!("iteration {number}"), Some(span.place()))
-                .iteration(number)
-                .start();
-            let answered = self.iterate(iteration.place(), last).await;
-            match &answered {
-                Ok(_) => iteration.end(SpanStatus::Ok),
-                Err(stop) => {
-                    iteration.fail(stop.status.into(), stop.status.as_str(), stop.reason.clone())
-                }
-            }
-            match (answered?, last) {
-                (_, true) => {
-                    return Err(Stop::new(
-                        RunStatus::IterationLimit,
-                        format!("it reached its limit of {limit} iterations ({setting})"),
-                    ));
-                }
-                (true, false) => return Ok(()),
-                (false, false) => {}
-            }
-        }
-    }
-
-    /// One model call and the tool calls it asks for. Returns whether it asked for none.
-    async fn iterate(&mut self, place: &Place, last: bool) -> Result<bool, Stop> {
-        let (reply, cut_short) = attempts::ask(self, place, !last).await?;
-        self.history.adopt(&reply);
-        if !reply.body.text.trim().is_empty() {
-            self.last_words = Some(reply.clone());
-        } else if reply.body.calls.is_empty() && !last && !self.has_background() {
-            return Err(Stop::new(
-                RunStatus::Failed,
-                cut_short.unwrap_or("the model's reply was empty"),
-            ));
-        }
-
-        let held_back = cut_short.or(last.then_some("the iteration limit is reached"));
-        let calls: Vec<Call<'_>> = reply
-            .body
-            .calls
-            .iter()
-            .map(|call| gate::admit(self, reply.id, call, held_back))
-            .collect();
-        if calls.iter().any(Call::awaits_helper) {
-            self.leash.rest();
-        }
-        // Results take their seats in the order of the calls, whichever finishes first.
-        let seats =
-            std::iter::successors(Some(self.history.seat()), |seat| Some(seat.next(self.shared())));
-        let results =
-            join_all(calls.into_iter().zip(seats).map(|(call, seat)| call.run(self, place, seat)))
-                .await;
-        results.iter().for_each(|result| self.history.adopt(result));
-        Ok(reply.body.calls.is_empty())
-    }
-
-    pub fn has_background(&mut self) -> bool {
-        !self.background.get_mut().expect("no holder of the list panics").is_empty()
-    }
-
-    /// Waits for the background helpers and adds their results to the history. Returns their places.
-    pub async fn await_background(&mut self) -> Vec<Place> {
-        let helpers =
-            std::mem::take(self.background.get_mut().expect("no holder of the list panics"));
-        if !helpers.is_empty() {
-            self.leash.rest();
-            self.report(Event::AwaitingHelpers);
-        }
-        let mut places = Vec::new();
-        for helper in helpers {
-            let (place, result) = helper.result().await;
-            self.history.push(&place, result);
-            places.push(place);
-        }
-        places
-    }
-
-    /// As [`Self::await_background`], for an agent that goes on under the same span.
-    pub async fn read_background(&mut self, span: &Span) {
-        self.await_background().await.iter().for_each(|helper| span.link(helper));
-    }
-
-    /// Cancels the helpers that nobody is left to hear from, and waits for their spans to end.
-    pub async fn dismiss_background(&mut self) {
-        self.leash.cancel.cancel();
-        self.await_background().await;
-    }
-
-    /// Ends a request's, turn's or helper's span with this agent's answer.
-    pub fn close(&self, span: Span, ending: &Result<(), Stop>) {
-        if let Some(answer) = &self.last_words {
-            span.output(answer.id);
-        }
-        span.set(names::OUTCOME, status(ending).as_str());
-        match ending {
-            Ok(()) => span.end(SpanStatus::Ok),
-            Err(stop) => span.fail(stop.status.into(), stop.status.as_str(), stop.reason.clone()),
-        }
-    }
-
+impl Tally {
     pub fn answer(&self) -> &str {
         self.last_words.as_ref().map_or("", |reply| &reply.body.text)
     }
 
-    pub fn name(&self) -> &'static str {
-        name(self.depth)
+    /// Ends a request's, turn's or helper's span with the answer.
+    pub fn close(&self, span: Span, ending: &Result<(), Stop>) {
+        if let Some(answer) = &self.last_words {
+            span.output(answer.id);
+        }
+        span.set(names::OUTCOME, leash::status(ending).as_str());
+        end(span, ending);
+    }
+}
+
+impl Agent {
+    /// Iterates under `span`, beginning with the calls of a reply that a crash left `unfinished`.
+    pub async fn run(
+        &mut self,
+        span: &Span,
+        unfinished: Option<Unfinished>,
+    ) -> Result<Pause, Stop> {
+        let steps = async {
+            if let Some(unfinished) = unfinished
+                && let Some(pause) = Box::pin(self.take_up(span, unfinished)).await?
+            {
+                return Ok(pause);
+            }
+            loop {
+                self.leash.work().await?;
+                // Boxed, so that a helper in the queue holds none of an iteration's memory.
+                if let Some(pause) = Box::pin(self.step(span)).await? {
+                    return Ok(pause);
+                }
+            }
+        };
+        // A fault of the runtime's own must not leave a dispatcher waiting for ever.
+        let caught = AssertUnwindSafe(steps).catch_unwind().await;
+        caught.unwrap_or_else(|_| Err(Stop::failed("Spanloom ran into an internal error")))
     }
 
-    pub fn shared(&self) -> &Shared {
+    async fn step(&mut self, span: &Span) -> Result<Option<Pause>, Stop> {
+        let last = self.nearest_limit();
+        if last.is_some() && !self.team.is_empty() {
+            if !self.await_team().await {
+                return Ok(Some(Pause::Yielded));
+            }
+            self.leash.work().await?;
+        }
+        let shared = self.request.shared.clone();
+        shared.recorder.keep_pace().await.map_err(Stop::failed)?;
+        if self.team.has_results() {
+            let helpers = shared.recorder.together(|| self.history.read_results(&self.team, false));
+            helpers.iter().for_each(|helper| span.link(helper));
+        }
+        self.can_afford(1)?;
+
+        self.tally.iterations += 1;
+        let limit = last.as_ref().map(|stop| stop.status.as_str());
+        let iteration = self.iteration(span.place()).with_some(names::LAST, limit).start();
+        let answered = async {
+            let answer = self.ask(iteration.place(), last.is_some()).await?;
+            self.act(iteration.place(), answer, last.is_some(), HashMap::new()).await
+        };
+        let answered = answered.await;
+        end(iteration, &answered);
+        self.conclude(answered?, last)
+    }
+
+    async fn take_up(
+        &mut self,
+        span: &Span,
+        unfinished: Unfinished,
+    ) -> Result<Option<Pause>, Stop> {
+        let Unfinished { reply, iteration: interrupted, last, cut_short, calls } = unfinished;
+        let last = last.map(|status| match status {
+            RunStatus::IterationLimit => self.iteration_limit(),
+            _ => Stop::new(status, "it had reached a limit when it was interrupted"),
+        });
+        let has_calls = !reply.body.calls.is_empty();
+        let iteration =
+            has_calls.then(|| self.iteration(span.place()).with(names::RESUMED, true).start());
+        let place = iteration.as_ref().map_or(&interrupted, Span::place);
+        let answered = self.act(place, Answer { reply, cut_short }, last.is_some(), calls).await;
+        if let Some(iteration) = iteration {
+            iteration.link(&interrupted);
+            end(iteration, &answered);
+        }
+        self.conclude(answered?, last)
+    }
+
+    /// Gets the model's next reply into the history, summarising older messages to make room.
+    async fn ask(&mut self, iteration: &Place, is_last: bool) -> Result<Answer, Stop> {
+        if summary::is_needed(&self.history) {
+            Box::pin(summary::make_room(self, iteration)).await?;
+        }
+        if is_last {
+            self.history.push(iteration, Body::new(Role::Notice, prompts::LAST_ITERATION));
+        }
+        let (purpose, mut overflows) = (if is_last { Purpose::Last } else { Purpose::Step }, 0);
+        loop {
+            let failure = match attempts::ask(self, iteration, purpose).await {
+                Ok(answer) => return Ok(answer),
+                Err(failure) => failure,
+            };
+            overflows += 1;
+            if !failure.is_overflow || overflows > MOST_OVERFLOWS {
+                return Err(failure.stop);
+            }
+            self.history.window = Some(self.history.size());
+            if !Box::pin(summary::make_room(self, iteration)).await? {
+                return Err(failure.stop);
+            }
+        }
+    }
+
+    /// Runs the tool calls that a reply asks for. Returns whether it asks for none.
+    async fn act(
+        &mut self,
+        iteration: &Place,
+        Answer { reply, cut_short }: Answer,
+        is_last: bool,
+        earlier: HashMap<String, Earlier>,
+    ) -> Result<bool, Stop> {
+        let has_calls = !reply.body.calls.is_empty();
+        if !reply.body.text.trim().is_empty() {
+            self.tally.last_words = Some(reply.clone());
+        } else if !has_calls && !is_last && self.team.is_empty() {
+            return Err(Stop::failed(cut_short.unwrap_or("the model's reply was empty")));
+        }
+        if has_calls {
+            let held_back = cut_short.or(is_last.then_some("this was the last iteration"));
+            let results = gate::pass(self, iteration, &reply, held_back, earlier).await;
+            let recorder = self.shared().recorder.clone();
+            recorder.together(|| results.iter().for_each(|result| self.history.adopt(result)));
+        }
+        Ok(!has_calls)
+    }
+
+    fn conclude(&self, answered: bool, last: Option<Stop>) -> Result<Option<Pause>, Stop> {
+        let must_yield = self.helper.is_none() && self.request.conversation.has_message();
+        match last {
+            Some(stop) => Err(stop),
+            None if answered => Ok(Some(Pause::Answered)),
+            None => Ok(must_yield.then_some(Pause::Yielded)),
+        }
+    }
+
+    /// The limit that leaves room for just one more iteration, which then asks for a summary.
+    fn nearest_limit(&self) -> Option<Stop> {
+        if self.tally.iterations + 1 >= self.brief.max_iterations.most {
+            return Some(self.iteration_limit());
+        }
+        let has_begun = self.tally.iterations > 0;
+        has_begun.then(|| self.can_afford(2).err().or_else(|| self.leash.nearly_up()))?
+    }
+
+    fn iteration_limit(&self) -> Stop {
+        let Limit { most, setting } = &self.brief.max_iterations;
+        Stop::new(
+            RunStatus::IterationLimit,
+            format!("it reached its limit of {most} iterations ({setting})"),
+        )
+    }
+
+    /// Whether the budget has room for this many more prompts like the present one.
+    fn can_afford(&self, calls: u64) -> Result<(), Stop> {
+        let size = self.history.window.into_iter().fold(self.history.size(), u64::min);
+        let (spent, tokens) = (self.tally.usage.charged(), calls * size);
+        if let Some(Limit { most, setting }) = &self.brief.max_tokens
+            && spent > 0
+            && spent + tokens > *most
+        {
+            let reason = format!("it reached its limit of {most} tokens ({setting})");
+            return Err(Stop::new(RunStatus::BudgetExhausted, reason));
+        }
+        self.request.budget.check(self.brief.model.amount(tokens), self.helper.is_some())
+    }
+
+    /// Waits, without a slot, for all its helpers. Returns false if the user spoke first.
+    pub async fn await_team(&mut self) -> bool {
+        self.leash.rest();
+        self.report("waiting for helpers");
+        tokio::select! {
+            biased;
+            () = self.team.all_done() => true,
+            () = self.new_message() => false,
+        }
+    }
+
+    /// Ends when a message of the user's is waiting for this agent, which for a helper is never.
+    pub async fn new_message(&self) {
+        match self.helper {
+            None => self.request.conversation.next_message().await,
+            Some(_) => pending().await,
+        }
+    }
+
+    fn iteration<'a>(&'a self, parent: &'a Place) -> SpanBuilder<'a> {
+        let number = self.tally.iterations - self.tally.turn_offset;
+        self.shared()
+            .telemetry
+            .span(Kind::Iteration, format!("iteration {number}"), Some(parent))
+            .iteration(number)
+    }
+
+    pub fn shared(&self) -> &Arc<Shared> {
         &self.request.shared
     }
 
-    pub fn report(&self, event: Event<'_>) {
-        let iteration = self.iterations - self.turn_offset;
-        (self.request.observer)(Progress {
-            helper: self.number,
-            follow_up: self.turn_offset > 0,
-            iteration,
-            usage: self.usage,
-            event,
-        });
+    pub fn emit(&self, text: impl Into<String>, what: What) {
+        self.request.emit(self.helper.as_deref(), text, what);
+    }
+
+    /// Says what the agent is doing now.
+    pub fn report(&self, step: &str) {
+        self.report_step(step, false);
+    }
+
+    pub fn report_step(&self, step: &str, calls_tool: bool) {
+        let Tally { iterations, turn_offset, usage, .. } = self.tally;
+        if let Some(helper) = &self.helper {
+            *helper.standing() =
+                Standing { status: RunStatus::Running, iterations, usage, step: Some(step.into()) };
+        }
+        self.emit(
+            step,
+            What::Step {
+                iteration: iterations - turn_offset,
+                follow_up: turn_offset > 0,
+                calls_tool,
+                usage,
+            },
+        );
     }
 }
 
-pub fn status(ending: &Result<(), Stop>) -> RunStatus {
-    ending.as_ref().map_or_else(|stop| stop.status, |()| RunStatus::Completed)
-}
-
-/// The `invoke_agent` span of a turn or a helper, ready to start.
-pub fn span<'a>(request: &'a Request, depth: u32, parent: &'a Place) -> SpanBuilder<'a> {
-    let shared = &request.shared;
-    shared
-        .telemetry
-        .span(Kind::Agent, format!("invoke_agent {}", name(depth)), Some(parent))
-        .with(names::OPERATION, "invoke_agent")
-        .with(names::AGENT_NAME, name(depth))
-        .with(names::PROVIDER, shared.model.provider())
-        .with(names::REQUEST_MODEL, shared.model.config().name.clone())
-        .with(names::MAX_ITERATIONS, i64::from(iteration_limit(shared, depth).0))
-}
-
-fn name(depth: u32) -> &'static str {
-    if depth == 0 { "main" } else { "helper" }
-}
-
-/// The limit, and the setting it comes from.
-fn iteration_limit(shared: &Shared, depth: u32) -> (u32, &'static str) {
-    match depth {
-        0 => (shared.config.budget.max_main_iterations.get(), "budget.max_main_iterations"),
-        _ => (shared.config.helpers.max_iterations.get(), "helpers.max_iterations"),
+pub fn end<T>(span: Span, ending: &Result<T, Stop>) {
+    match ending {
+        Ok(_) => span.end(SpanStatus::Ok),
+        Err(stop) => span.fail(stop.status.into(), stop.status.as_str(), stop.reason.clone()),
     }
 }

@@ -1,16 +1,21 @@
 //! Getting one reply from the model. Each attempt is a span of its own.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
-use opentelemetry::{Array, KeyValue, Value};
 use tokio::time::{sleep, timeout};
 
-use super::{Event, agent::Agent, history::estimate_tokens, limits::Stop};
+use super::{agent::Agent, billing, leash::Stop};
 use crate::{
-    model::{Draft, ModelError, Prompt, Reply, Retry},
+    model::{CONTEXT_OVERFLOW, Draft, ModelError, Prompt, Retry},
     net,
     telemetry::{Place, Span, names, values},
-    types::{Kind, Message, OtelKind, RunStatus, SpanStatus, Usage},
+    types::{Kind, Message, Origin, OtelKind, Role, RunStatus, SpanStatus, What},
 };
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
@@ -19,64 +24,144 @@ const LONGEST_WAIT: Duration = Duration::from_secs(120);
 /// Ends a call whose server keeps the stream alive for ever.
 const LONGEST_CALL: Duration = Duration::from_secs(60 * 60);
 
-const PROMPT_CUT: &str = "the server counted far fewer input tokens than were sent, so it probably \
-    cut the prompt (for Ollama, raise OLLAMA_CONTEXT_LENGTH)";
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Step,
+    /// The agent's last step, which may call no tools.
+    Last,
+    /// A summary of the history, which is not for the user.
+    Summary,
+}
 
-/// The recorded reply, and why it was cut short if it was.
-pub async fn ask(
-    agent: &mut Agent,
-    iteration: &Place,
-    allow_tools: bool,
-) -> Result<(Arc<Message>, Option<&'static str>), Stop> {
-    let request = agent.request.clone();
-    let model = &request.shared.model;
-    let mut failures = 0;
-    let mut attempt = 0;
+/// A reply that is in the agent's history.
+pub struct Answer {
+    pub reply: Arc<Message>,
+    pub cut_short: Option<&'static str>,
+}
+
+pub struct Failure {
+    pub stop: Stop,
+    /// The server found the prompt too long.
+    pub is_overflow: bool,
+}
+
+impl From<Stop> for Failure {
+    fn from(stop: Stop) -> Self {
+        Self { stop, is_overflow: false }
+    }
+}
+
+pub async fn ask(agent: &mut Agent, parent: &Place, purpose: Purpose) -> Result<Answer, Failure> {
+    let max_retries = agent.brief.model.client.config().max_retries;
+    let (mut number, mut failures) = (0, 0);
     loop {
-        attempt += 1;
-        agent.report(Event::CallingModel);
-        let span = start_span(agent, iteration, attempt, allow_tools);
-        let mut draft = Draft::start();
-        let prompt = Prompt { transcript: agent.history.transcript(), allow_tools };
-        let called = agent
-            .leash
-            .guard(timeout(LONGEST_CALL, Box::pin(model.call(prompt, &mut draft))))
-            .await;
-        let called = called.and_then(|in_time| {
-            in_time.map_err(|_| {
-                Stop::new(RunStatus::TimedOut, "the model's reply did not end within an hour")
-            })
-        });
-        let reply = draft.finish(&model.config().name, matches!(called, Ok(Ok(()))));
-        let cut_short = reply.cut_short();
-        let message = record(agent, &span, reply, &called);
-
-        let error = match called {
-            Ok(Ok(())) => {
-                span.end(SpanStatus::Ok);
-                return Ok((message.expect("a complete reply is recorded"), cut_short));
-            }
-            Ok(Err(error)) => error,
-            Err(stop) => {
-                span.fail(stop.status.into(), stop.status.as_str(), stop.reason.clone());
-                return Err(stop);
-            }
+        number += 1;
+        let (span, error) = match attempt(agent, parent, purpose, number).await? {
+            Ok(answer) => return Ok(answer),
+            Err(failed) => failed,
         };
         failures += u32::from(error.retry != Retry::Adapted);
-        let delay = next_delay(&error, failures, model.config().max_retries);
+        let delay = next_delay(&error, failures, max_retries);
         if let Ok(delay) = delay {
             span.set(names::RETRY_DELAY, delay.as_secs_f64());
         }
+        let is_overflow = error.kind == CONTEXT_OVERFLOW;
         span.fail(SpanStatus::Error, error.kind, error.message.clone());
-        let delay = delay?;
-        agent.report(Event::Retrying { error: &error.message, delay });
+        let delay = delay.map_err(|stop| Failure { stop, is_overflow })?;
+        agent.emit(error.message, What::Retry { after_ms: delay.as_millis() as f64 });
+        agent.report("waiting to try again");
         agent.leash.guard(sleep(delay)).await?;
-        request.budget.check()?;
+    }
+}
+
+/// The span of an attempt that the model failed is left open for the caller.
+async fn attempt(
+    agent: &mut Agent,
+    parent: &Place,
+    purpose: Purpose,
+    number: i64,
+) -> Result<Result<Answer, (Span, ModelError)>, Stop> {
+    let (request, model) = (agent.request.clone(), agent.brief.model.clone());
+    let is_main = agent.helper.is_none();
+    let mut lane = None;
+    if let Some(lanes) = &model.lanes {
+        let user_waits = is_main && request.terms.origin != Origin::Schedule;
+        agent.report("waiting for the model");
+        lane = Some(agent.leash.queue(lanes.queue(request.conversation.id, user_waits)).await?);
+    }
+    let claim = request.budget.claim(model.amount(agent.history.size()), !is_main)?;
+
+    agent.report("calling the model");
+    let span = start_span(agent, parent, number, purpose == Purpose::Step);
+    let (is_for_user, streamed) = (is_main && purpose != Purpose::Summary, AtomicUsize::new(0));
+    let on_text = |so_far: &str| {
+        if is_for_user {
+            stream(agent, so_far, &streamed);
+        }
+    };
+    let transcript = agent.history.transcript();
+    let prompt = Prompt { transcript, allow_tools: purpose == Purpose::Step, on_text: &on_text };
+    let mut draft = Draft::start();
+    let called = agent
+        .leash
+        .guard(timeout(LONGEST_CALL, Box::pin(model.client.call(prompt, &mut draft))))
+        .await;
+    let called = called.and_then(|in_time| {
+        in_time.map_err(|_| {
+            Stop::new(RunStatus::TimedOut, "the model's reply did not end within an hour")
+        })
+    });
+    drop(lane);
+
+    let reply = draft.finish(&model.client.config().name, matches!(called, Ok(Ok(()))));
+    let is_billable = reply.first_chunk.is_some() || !matches!(called, Ok(Err(_)));
+    billing::settle(agent, &span, &reply, is_billable);
+    drop(claim);
+
+    let (shared, cut_short) = (&request.shared, reply.cut_short());
+    shared.recorder.together(|| {
+        // A broken reply is kept too, off the agent's branch.
+        let message =
+            is_billable.then(|| agent.history.seat().fill(shared, span.place().ids(), reply.body));
+        message.iter().for_each(|message| span.output(message.id));
+        let words = message.as_ref().filter(|message| !message.body.text.trim().is_empty());
+        match called {
+            Ok(Ok(())) => {
+                if let Some(words) = words.filter(|_| is_for_user) {
+                    agent.emit(&words.body.text, What::Message { role: Role::Assistant });
+                }
+                let reply = message.expect("a complete reply is billable");
+                agent.history.adopt(&reply);
+                span.end(SpanStatus::Ok);
+                Ok(Ok(Answer { reply, cut_short }))
+            }
+            Ok(Err(error)) => Ok(Err((span, error))),
+            Err(stop) => {
+                // What a helper had said by then is its partial finding.
+                if let Some(words) = words.filter(|_| !is_main && purpose != Purpose::Summary) {
+                    agent.tally.last_words = Some(words.clone());
+                }
+                span.fail(stop.status.into(), stop.status.as_str(), stop.reason.clone());
+                Err(stop)
+            }
+        }
+    })
+}
+
+/// Passes on the part of an answer that has come since the first `streamed` bytes.
+fn stream(agent: &Agent, so_far: &str, streamed: &AtomicUsize) {
+    let secrets = &agent.shared().secrets;
+    let settled = secrets.settled(so_far);
+    if let Some(new) = settled.get(streamed.load(Relaxed)..).filter(|new| !new.is_empty()) {
+        streamed.store(settled.len(), Relaxed);
+        let mut new = new.to_owned();
+        secrets.redact(&mut new);
+        agent.emit(new, What::Delta);
     }
 }
 
 fn next_delay(error: &ModelError, failures: u32, max_retries: u32) -> Result<Duration, Stop> {
-    let give_up = |why: String| Err(Stop::new(RunStatus::Failed, format!("{error}{why}")));
+    let give_up = |why: String| Err(Stop::failed(format!("{error}{why}")));
     match error.retry {
         Retry::Adapted => Ok(Duration::ZERO),
         Retry::Never => give_up(String::new()),
@@ -91,8 +176,8 @@ fn next_delay(error: &ModelError, failures: u32, max_retries: u32) -> Result<Dur
     }
 }
 
-fn start_span(agent: &Agent, iteration: &Place, attempt: i64, allow_tools: bool) -> Span {
-    let model = &agent.shared().model;
+fn start_span(agent: &Agent, parent: &Place, attempt: i64, allow_tools: bool) -> Span {
+    let model = &agent.brief.model.client;
     let config = model.config();
     // Only plain values: others, such as `stop` lists or schemas, may be content.
     let parameters =
@@ -101,7 +186,7 @@ fn start_span(agent: &Agent, iteration: &Place, attempt: i64, allow_tools: bool)
         parameters.map(|(name, value)| (format!("{}{name}", names::REQUEST_PREFIX), value.clone()));
     let telemetry = &agent.shared().telemetry;
     telemetry
-        .span(Kind::Model, format!("chat {}", config.name), Some(iteration))
+        .span(Kind::Model, format!("chat {}", config.name), Some(parent))
         .otel_kind(OtelKind::Client)
         .input(agent.history.head())
         .with(names::OPERATION, "chat")
@@ -114,68 +199,7 @@ fn start_span(agent: &Agent, iteration: &Place, attempt: i64, allow_tools: bool)
             i64::from(config.base_url.port_or_known_default().unwrap_or_default()),
         )
         .with(names::ATTEMPT, attempt)
-        .with_all((!allow_tools).then(|| KeyValue::new(names::TOOL_CHOICE, "none")))
+        .with_some(names::TOOL_CHOICE, (!allow_tools).then_some("none"))
         .with_all(values::from_json(parameters.collect()))
         .start()
-}
-
-/// Records what an attempt brought and what it cost. A broken reply is kept, off the agent's branch.
-fn record(
-    agent: &mut Agent,
-    span: &Span,
-    reply: Reply,
-    called: &Result<Result<(), ModelError>, Stop>,
-) -> Option<Arc<Message>> {
-    let bill = reply.bill;
-    let count = |tokens: Option<u32>| tokens.map(|tokens| Value::I64(tokens.into()));
-    let reasons = |reason: &String| Value::Array(Array::String(vec![reason.clone().into()]));
-    let attributes = [
-        (names::RESPONSE_ID, reply.response_id.clone().map(Value::from)),
-        (names::RESPONSE_MODEL, reply.response_model.clone().map(Value::from)),
-        (names::FINISH_REASONS, reply.finish_reason.as_ref().map(reasons)),
-        (
-            names::TIME_TO_FIRST_CHUNK,
-            reply.first_chunk.map(|wait| (wait.as_micros() as f64 / 1e6).into()),
-        ),
-        (names::INPUT_TOKENS, count(bill.input_tokens)),
-        (names::OUTPUT_TOKENS, count(bill.output_tokens)),
-        (names::CACHE_READ_TOKENS, count(bill.cache_read_tokens)),
-        (names::CACHE_CREATION_TOKENS, count(bill.cache_creation_tokens)),
-        (names::REASONING_TOKENS, count(bill.reasoning_tokens)),
-        (names::COST_USD, bill.cost_usd.map(Value::from)),
-    ];
-    for (name, value) in attributes {
-        value.into_iter().for_each(|value| span.set(name, value));
-    }
-    reply.repairs.iter().for_each(|repair| span.event(names::REPAIR, *repair));
-
-    // The estimate is low, and too rough to judge a short prompt by.
-    let sent = agent.history.estimate();
-    let prompt_cut =
-        sent > 1000 && bill.input_tokens.is_some_and(|counted| u64::from(counted) < sent * 3 / 5);
-    if prompt_cut {
-        span.set(names::INPUT_CUT, true);
-    }
-    for warning in [prompt_cut.then_some(PROMPT_CUT), reply.cut_short()].into_iter().flatten() {
-        span.event(names::WARNING, warning);
-        if !agent.warnings.contains(&warning) {
-            agent.warnings.push(warning);
-            agent.report(Event::Warning(warning));
-        }
-    }
-
-    let billable = reply.first_chunk.is_some() || !matches!(called, Ok(Err(_)));
-    let usage = Usage::of_call(
-        bill.input_tokens.map(u64::from),
-        bill.output_tokens.map(u64::from),
-        billable,
-    );
-    agent.usage += usage;
-    let estimate = if billable { sent + estimate_tokens(&reply.body) } else { 0 };
-    agent.request.budget.spend(usage.total().unwrap_or(estimate));
-
-    let message =
-        billable.then(|| agent.history.seat().fill(agent.shared(), span.place(), reply.body))?;
-    span.output(message.id);
-    Some(message)
 }

@@ -1,220 +1,217 @@
-//! `delegate_task`: dispatching a helper, and its result.
+//! A helper: how others see it, and its life from its first iteration to its report.
 
-use std::sync::LazyLock;
+use std::{
+    sync::{Arc, Mutex, MutexGuard, OnceLock},
+    time::Duration,
+};
 
 use futures_util::{FutureExt, future::BoxFuture};
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
 
 use super::{
-    Event,
-    agent::{self, Agent},
-    gate::Rights,
-    history::{History, Seat},
-    limits::Leash,
-    prompts,
+    agent::{Agent, Tally},
+    brief::Brief,
+    history::History,
+    leash::{self, Shift, Stop},
+    report::Report,
+    request::Request,
+    team::Team,
+    unfinished::Unfinished,
 };
 use crate::{
-    telemetry::{Place, Span, names},
-    tools::{self, ToolError},
-    types::{
-        Body, HelperSummary, MessageId, OtelKind, Role, RunStatus, SpanId, ToolSpec, Usage, text,
-    },
+    telemetry::{Place, Span, SpanBuilder, names},
+    types::{HelperSummary, Kind, MessageId, Role, RunStatus, SpanId, Usage, What, text},
 };
 
-pub const TOOL: &str = "delegate_task";
-
-pub static SPEC: LazyLock<ToolSpec> = LazyLock::new(|| {
-    let properties = json!({
-        "task": {"type": "string", "description": "Full instructions"},
-        "context": {"type": "string", "description": "Optional"},
-        "background": {"type": "boolean", "description": "Default true; false waits for the result"},
-        "tools": {"type": "array", "items": {"type": "string"}},
-    });
-    tools::spec(TOOL, prompts::DELEGATE, properties, &["task"])
-});
-
-/// [`SPEC`] without `tools`. That argument is obeyed, but while every tool is read-only it has
-/// nothing to add, and small models fill it with made-up names.
-pub fn offered_spec() -> ToolSpec {
-    let mut spec = SPEC.clone();
-    spec.parameters["properties"].as_object_mut().expect("an object above").remove("tools");
-    spec
+pub struct Helper {
+    pub id: SpanId,
+    pub number: u32,
+    pub agent: String,
+    pub task: String,
+    /// `None` for the main agent.
+    pub dispatcher: Option<Arc<Helper>>,
+    /// The reply, and the call in it, that dispatched this helper.
+    pub reply: MessageId,
+    pub call_id: String,
+    pub cancel: CancellationToken,
+    /// Cancelled once its report is in its dispatcher's team.
+    pub done: CancellationToken,
+    cancelled_by: OnceLock<&'static str>,
+    standing: Mutex<Standing>,
 }
 
-#[derive(Deserialize)]
-struct Arguments {
-    task: String,
-    #[serde(default)]
-    context: String,
-    #[serde(default)]
-    tools: Vec<String>,
-    background: Option<bool>,
+#[derive(Clone)]
+pub struct Standing {
+    pub status: RunStatus,
+    pub iterations: u32,
+    pub usage: Usage,
+    /// What it is doing now.
+    pub step: Option<String>,
 }
 
-/// A dispatch that the limits allow.
-pub struct Dispatch {
-    pub background: bool,
-    number: u32,
-    task: String,
-    rights: Rights,
+/// All that a helper needs to start, or to go on.
+pub struct Launch {
+    pub request: Arc<Request>,
+    pub helper: Arc<Helper>,
+    pub brief: Arc<Brief>,
+    pub span: Span,
+    pub history: History,
+    pub unfinished: Option<Unfinished>,
+    pub tally: Tally,
+    /// Of its own clock.
+    pub used: Duration,
+    pub own_team: Arc<Team>,
+    pub reports_to: Arc<Team>,
 }
 
-/// A helper that is queued or at work.
-pub struct Background {
-    place: Place,
-    task: JoinHandle<HelperResult>,
-}
-
-/// What the dispatcher's model reads. All but `answer` comes from the runtime, not from the helper.
-#[derive(Serialize)]
-struct HelperResult {
-    id: SpanId,
-    status: RunStatus,
-    answer: String,
-    iterations: u32,
-    usage: Usage,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    error: Option<String>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    warnings: Vec<&'static str>,
-    /// The message that `answer` is from.
-    #[serde(skip)]
-    source: Option<MessageId>,
-}
-
-impl Dispatch {
-    pub fn admit(dispatcher: &Agent, arguments: Value) -> Result<Self, ToolError> {
-        let Arguments { task, context, tools, background } = tools::parse_arguments(arguments)?;
-        if task.trim().is_empty() {
-            return Err(ToolError::Arguments("task is empty".into()));
-        }
-        let rights = dispatcher.rights.grant(&tools, dispatcher.depth + 1, dispatcher.shared())?;
-        let number = dispatcher.request.budget.take_helper().map_err(ToolError::Denied)?;
-        let task =
-            if context.trim().is_empty() { task } else { format!("{task}\n\nContext:\n{context}") };
-        Ok(Self { background: background.unwrap_or(true), number, task, rights })
-    }
-
-    /// Starts the helper under the tool call at `place`. Returns its result or, in the background, its id.
-    pub async fn run(self, dispatcher: &Agent, place: &Place) -> Body {
-        let in_background = self.background;
-        let helper = self.start(dispatcher, place);
-        if !in_background {
-            return helper.finish(Role::Tool, "").await.1;
-        }
-        let receipt = json!({"id": helper.place.span_id(), "status": RunStatus::Running, "note": prompts::DISPATCHED});
-        dispatcher.background.lock().expect("no holder of the list panics").push(helper);
-        let mut body = Body::new(Role::Tool, "");
-        body.frame(&receipt.to_string());
-        body
-    }
-
-    fn start(self, dispatcher: &Agent, place: &Place) -> Background {
-        let request = &dispatcher.request;
-        let shared = &request.shared;
-        let (depth, timeout) = (dispatcher.depth + 1, shared.config.helpers.timeout);
-        let system = Seat::root(shared);
-        let task = system.next(shared);
-        let span = agent::span(request, depth, place)
-            .otel_kind(if self.background { OtelKind::Consumer } else { OtelKind::Internal })
-            .helper(self.number)
-            .input(task.id)
-            .with(names::HELPER_DEPTH, i64::from(depth))
-            .with(names::HELPER_TIMEOUT, timeout.as_secs_f64())
-            .with(names::SUMMARY, text::summarise(&self.task, 200))
-            .start();
-        let instructions =
-            Body { tools: self.rights.specs(shared), ..Body::new(Role::System, prompts::HELPER) };
-        let history = History::new(
-            shared.clone(),
-            &system.fill(shared, span.place(), instructions),
-            &task.fill(shared, place, Body::new(Role::User, &self.task)),
-        );
-        let leash =
-            Leash::for_helper(dispatcher.leash.cancel.child_token(), shared.slots.clone(), timeout);
-        let helper =
-            Agent::new(request.clone(), Some(self.number), depth, self.rights, history, leash);
-        helper.report(Event::Dispatched { task: &self.task });
-        Background {
-            place: span.place().clone(),
-            task: tokio::spawn(work(helper, self.number, self.task, span)),
-        }
-    }
-}
-
-impl Background {
-    /// The helper's place, and its result as a message of its own.
-    pub async fn result(self) -> (Place, Body) {
-        self.finish(Role::Helper, &format!("{}\n", prompts::HELPER_RESULT)).await
-    }
-
-    async fn finish(self, role: Role, label: &str) -> (Place, Body) {
-        let (json, source) = match self.task.await {
-            Ok(result) => (json!(result), result.source),
-            Err(_) => (json!({"id": self.place.span_id(), "status": RunStatus::Interrupted}), None),
-        };
-        let (whole, answer) = (format!("{label}{json}"), format!("\"answer\":{}", json["answer"]));
-        let mut body = Body { source, ..Body::new(role, "") };
-        match whole.split_once(&answer) {
-            Some((before, after)) => {
-                body.frame(before);
-                body.text.push_str(&answer);
-                body.frame(after);
-            }
-            None => body.frame(&whole),
-        }
-        (self.place, body)
-    }
-}
-
-/// A helper's whole life. Boxed, because helpers dispatch helpers.
-fn work(
-    mut helper: Agent,
-    number: u32,
-    task: String,
-    span: Span,
-) -> BoxFuture<'static, HelperResult> {
-    async move {
-        let ending = loop {
-            match helper.run(&span).await {
-                Ok(()) if helper.has_background() => helper.read_background(&span).await,
-                ending => break ending,
-            }
-        };
-        helper.dismiss_background().await;
-        let (id, status) = (span.id(), agent::status(&ending));
-        helper.close(span, &ending);
-
-        let error = ending.err().map(|stop| stop.reason);
-        helper.report(Event::Ended { status, error: error.as_deref() });
-        let (iterations, usage) = (helper.iterations, helper.usage);
-
-        helper.request.add_helper(HelperSummary {
+impl Helper {
+    /// Enters a helper in its request's log.
+    pub fn enlist(
+        request: &Request,
+        summary: HelperSummary,
+        dispatcher: Option<Arc<Helper>>,
+        (reply, call_id): (MessageId, String),
+    ) -> Arc<Self> {
+        let HelperSummary { id, number, agent, task, status, iterations, usage } = summary;
+        let helper = Arc::new(Self {
             id,
             number,
-            agent: helper.name().into(),
+            agent,
             task,
-            status,
-            iterations,
-            usage,
+            reply,
+            call_id,
+            cancel: dispatcher.as_ref().map_or(&request.cancel, |it| &it.cancel).child_token(),
+            dispatcher,
+            done: CancellationToken::new(),
+            cancelled_by: OnceLock::new(),
+            standing: Mutex::new(Standing { status, iterations, usage, step: None }),
         });
-        let answer = text::cap(
-            helper.answer().into(),
-            helper.shared().config.helpers.max_output_chars.get(),
-        );
-        let source = helper.last_words.map(|reply| reply.id);
-        HelperResult {
-            id,
-            status,
-            answer,
-            iterations,
-            usage,
-            error,
-            warnings: helper.warnings,
-            source,
+        request.log().helpers.push(helper.clone());
+        helper
+    }
+
+    /// This helper, its dispatcher, and so on up.
+    pub fn lineage(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |helper| helper.dispatcher.as_deref())
+    }
+
+    /// Cancels it and all below it, and waits until they have ended.
+    pub async fn stop(&self, by: &'static str) {
+        let _ = self.cancelled_by.set(by);
+        self.cancel.cancel();
+        self.done.cancelled().await;
+    }
+
+    pub fn standing(&self) -> MutexGuard<'_, Standing> {
+        self.standing.lock().expect("no holder of a standing panics")
+    }
+
+    pub fn summary(&self) -> HelperSummary {
+        let Standing { status, iterations, usage, .. } = *self.standing();
+        let (agent, task) = (self.agent.clone(), self.task.clone());
+        HelperSummary { id: self.id, number: self.number, agent, task, status, iterations, usage }
+    }
+}
+
+/// A helper's `invoke_agent` span under its dispatch, ready to start.
+pub fn span<'a>(
+    request: &'a Request,
+    brief: &Brief,
+    dispatch: &'a Place,
+    task: &str,
+) -> SpanBuilder<'a> {
+    let name = format!("invoke_agent {}", brief.name);
+    let span = request.shared.telemetry.span(Kind::Agent, name, Some(dispatch));
+    span.with_all(brief.attributes()).with(names::SUMMARY, text::summarise(task, 200))
+}
+
+impl Launch {
+    /// The helper must be in the team that it reports to already.
+    pub fn start(self) {
+        let Self {
+            request,
+            helper,
+            brief,
+            span,
+            history,
+            unfinished,
+            tally,
+            used,
+            own_team,
+            reports_to,
+        } = self;
+        let slots = request.shared.slots.clone();
+        let shift = Shift::new(slots, request.conversation.id, brief.timeout.clone(), used);
+        let leash = request.leash(helper.cancel.clone(), Some(shift));
+        let agent = Agent {
+            request,
+            helper: Some(helper.clone()),
+            brief,
+            history,
+            leash,
+            team: own_team,
+            tally,
+        };
+        tokio::spawn(live(Box::new(agent), helper, span, unfinished.map(Box::new), reports_to));
+    }
+}
+
+/// Boxed, because helpers dispatch helpers.
+fn live(
+    mut agent: Box<Agent>,
+    helper: Arc<Helper>,
+    span: Span,
+    unfinished: Option<Box<Unfinished>>,
+    reports_to: Arc<Team>,
+) -> BoxFuture<'static, ()> {
+    async move {
+        let mut ending = work(&mut agent, &span, unfinished).await;
+        // Its own helpers have nobody left to report to.
+        agent.leash.rest();
+        helper.cancel.cancel();
+        agent.team.all_done().await;
+        if let (Err(Stop { status: RunStatus::Cancelled, reason }), Some(by)) =
+            (&mut ending, helper.cancelled_by.get())
+        {
+            *reason = format!("it was cancelled by {by}");
         }
+
+        let Agent { request, tally, .. } = *agent;
+        let (status, iterations, usage) = (leash::status(&ending), tally.iterations, tally.usage);
+        let report = Report::new(
+            helper.id,
+            span.place().clone(),
+            &ending,
+            &tally,
+            request.deeds(Some(&helper)),
+        );
+        *helper.standing() = Standing { status, iterations, usage, step: None };
+        request.shared.recorder.together(|| {
+            tally.close(span, &ending);
+            let why = ending.err().map(|stop| stop.reason).unwrap_or_default();
+            request.emit(Some(&helper), &why, What::Ended { status, iterations, usage });
+            if helper.dispatcher.is_none() {
+                let words = if tally.answer().is_empty() { &why } else { tally.answer() };
+                request.emit(Some(&helper), words, What::Message { role: Role::Helper });
+            }
+        });
+        drop(request);
+        reports_to.put(&helper, Some(report));
+        helper.done.cancel();
     }
     .boxed()
+}
+
+async fn work(
+    agent: &mut Agent,
+    span: &Span,
+    mut unfinished: Option<Box<Unfinished>>,
+) -> Result<(), Stop> {
+    loop {
+        agent.run(span, unfinished.take().map(|boxed| *boxed)).await?;
+        if agent.team.is_empty() {
+            return Ok(());
+        }
+        agent.await_team().await;
+    }
 }

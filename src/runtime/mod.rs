@@ -1,121 +1,264 @@
-//! Running requests: the one agent loop, its helpers, their limits and the tool gate.
+//! Running requests: conversations, the one agent loop, its helpers, their limits and the tool gate.
 
 mod agent;
+mod approvals;
 mod attempts;
-mod events;
+mod billing;
+mod brief;
+mod budget;
+mod call;
+mod catalog;
+mod control;
+mod conversation;
+mod course;
+mod dispatch;
+mod feed;
+mod files;
+mod follower;
 mod gate;
 mod helper;
 mod history;
-mod limits;
+mod leash;
+mod models;
+mod operator;
+mod paging;
 mod prompts;
 mod recording;
+mod remains;
+mod report;
 mod request;
+mod resume;
+mod slots;
+mod summary;
+mod team;
+mod turn;
+mod unfinished;
+mod upkeep;
+mod view;
 
-use std::{path::PathBuf, sync::Arc, thread::available_parallelism};
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+    thread::available_parallelism,
+};
 
 use anyhow::Result;
 use tokio::sync::Semaphore;
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-pub use events::{Event, Observer, Outcome, Progress};
-pub use recording::Recording;
+pub use approvals::Ruling;
+pub use catalog::check_names;
+pub use course::{Outcome, Started};
+pub use feed::{Listener, Subscription};
+pub use follower::Follower;
+pub use models::window;
+pub use request::{Denial, Terms};
+pub use resume::Resumer;
+pub use upkeep::Log;
+pub use view::{ChatMessage, ConversationView, HelperView, RequestView};
 
+use self::{
+    approvals::Inbox, budget::Day, conversation::Conversations, feed::Feed, models::Models,
+    recording::Recording, slots::Slots,
+};
 use crate::{
-    config::{Config, Environment, ExportConfig, ModelConfig, Secrets},
-    model::Model,
+    config::{self, Config, Environment, ExportConfig, ModelConfig, Policy, Secrets},
+    ledger::Ledger,
     otlp::{ExportNotice, ExportReport},
-    store::{Recorder, Store},
+    store::{Entry, Recorder, Store},
     telemetry::Telemetry,
-    tools::{self, Tool, Workspace},
-    types::{RunStatus, ToolSpec},
+    tools::Workspace,
+    types::{ConversationId, SetupError, TraceId},
 };
 
 /// What a runtime is made from.
 pub struct Setup {
     pub config: Config,
-    pub model: ModelConfig,
+    /// As `--model`.
+    pub model: Option<String>,
     /// Where keys are read.
     pub environment: Environment,
     pub export: Option<ExportConfig>,
-    /// A real path.
-    pub workspace: PathBuf,
+    /// A real path. Without one, agents have no file tools.
+    pub workspace: Option<PathBuf>,
     pub store: Store,
 }
 
-pub struct Runtime {
-    shared: Arc<Shared>,
-    recording: Recording,
-}
+#[derive(Clone)]
+pub struct Runtime(Arc<Shared>);
 
 /// What all requests share.
 struct Shared {
     config: Config,
-    model: Model,
-    workspace: PathBuf,
-    tools: Vec<(ToolSpec, Arc<dyn Tool>)>,
+    model: Option<String>,
+    models: Models,
+    policies: HashMap<&'static str, Policy>,
+    workspace: Option<Arc<Workspace>>,
     secrets: Secrets,
     recorder: Recorder,
+    recording: Mutex<Option<Recording>>,
     telemetry: Telemetry,
+    /// Opened at the first write.
+    ledger: Arc<tokio::sync::Mutex<Option<Ledger>>>,
+    conversations: Conversations,
+    feed: Feed,
+    approvals: Inbox,
+    day: Arc<Day>,
     /// One for each helper that may work at once.
-    slots: Arc<Semaphore>,
+    slots: Slots,
     /// One for each tool call that may run at once. More than the cores can serve only cost memory.
     tool_threads: Semaphore,
+    cancel: CancellationToken,
+    /// One for each request.
+    tasks: TaskTracker,
+}
+
+/// Refuses a config whose parts do not fit together. `model` is as `--model`.
+pub fn check(
+    config: &Config,
+    model: Option<&str>,
+    environment: &Environment,
+) -> Result<(), SetupError> {
+    catalog::check_policies(config)?;
+    brief::check_profiles(config)?;
+    upkeep::check_schedules(config)?;
+    // That there is no model is an error only once one is needed.
+    let in_use =
+        model_choices(config, model).filter_map(|choice| config.model(choice, environment).ok());
+    in_use.into_iter().try_for_each(|model| models::check_price(config, &model))
+}
+
+/// The models that agents would call, each as `--model` would name it. The main agent's is first.
+pub fn model_choices<'a>(
+    config: &'a Config,
+    model: Option<&'a str>,
+) -> impl Iterator<Item = Option<&'a str>> {
+    let own = |name: &str| config.agents.get(name)?.model.as_deref();
+    let helpers =
+        config.agents.keys().filter(|name| *name != brief::MAIN).filter_map(move |name| own(name));
+    std::iter::once(model.or(own(brief::MAIN))).chain(helpers.map(Some))
 }
 
 impl Runtime {
     /// Must be called inside tokio. `on_notice` hears of trouble with the collector.
     pub fn start(setup: Setup, on_notice: ExportNotice) -> Result<Self> {
         let Setup { config, model, environment, export, workspace, store } = setup;
+        check(&config, model.as_deref(), &environment)?;
         let mut secrets = Secrets::gather(&config, &environment);
         secrets.add(&store.token().unwrap_or_default());
-        let key = model.key(&environment)?;
-        secrets.add(key.unwrap_or_default());
-        let model = Model::new(model, key, secrets.clone())?;
-
-        let usual_data = crate::config::default_data_folder().ok();
-        let reserved: Vec<_> =
-            [Some(store.folder()), usual_data.as_deref(), config.path.as_deref()]
-                .into_iter()
-                .flatten()
-                .collect();
-        let files = Workspace::open(&workspace, &reserved, &config.files.secrets, secrets.clone())?;
-        let tools = tools::file_tools(files).into_iter().map(|tool| (tool.spec(), tool)).collect();
-
+        let workspace =
+            workspace.map(|root| open_workspace(&root, &config, &store, &secrets)).transpose()?;
         let recording = Recording::start(&store, export, secrets.clone(), on_notice)?;
         let recorder = recording.recorder.clone();
-        let shared = Shared {
-            slots: Arc::new(Semaphore::new(config.helpers.max_concurrent.get() as usize)),
-            tool_threads: Semaphore::new(2 + available_parallelism().map_or(1, usize::from)),
+        Ok(Self(Arc::new(Shared {
+            models: Models::new(environment, secrets.clone()),
+            policies: catalog::TOOLS
+                .iter()
+                .map(|tool| (tool.name(), tool.policy(&config)))
+                .collect(),
+            recording: Mutex::new(Some(recording)),
             telemetry: Telemetry::new(recorder.clone()),
+            ledger: Arc::default(),
+            conversations: Conversations::default(),
+            feed: Feed::new(recorder.clone()),
+            approvals: Inbox::default(),
+            day: Arc::new(Day::new(recorder.clone())),
+            slots: Slots::new(config.helpers.max_concurrent.get()),
+            tool_threads: Semaphore::new(2 + available_parallelism().map_or(1, usize::from)),
+            cancel: CancellationToken::new(),
+            tasks: TaskTracker::new(),
             config,
             model,
             workspace,
-            tools,
             secrets,
             recorder,
-        };
-        Ok(Self { shared: Arc::new(shared), recording })
+        })))
     }
 
-    /// Runs one request to its end, follow-ups included, and waits until its record is committed.
-    pub async fn run(
+    pub fn store(&self) -> &Store {
+        self.0.recorder.store()
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.0.config
+    }
+
+    /// The main agent's model, once every agent's model and key are found to be set up.
+    pub fn model(&self) -> Result<ModelConfig, SetupError> {
+        let Shared { config, model, models, .. } = &*self.0;
+        let served =
+            model_choices(config, model.as_deref()).map(|choice| models.get(config, choice));
+        Ok(served.collect::<Result<Vec<_>, _>>()?[0].client.config().clone())
+    }
+
+    pub async fn new_conversation(&self) -> Result<ConversationId> {
+        let id = ConversationId(fastrand::u64(..));
+        self.0.recorder.record(Entry::Conversation(id));
+        self.commit().await.map(|()| id)
+    }
+
+    /// Starts a request with a message of the user's. It goes on whether or not anyone waits for it.
+    pub async fn submit(
         &self,
+        conversation: ConversationId,
         prompt: &str,
-        observer: Observer,
-        cancel: CancellationToken,
-    ) -> Outcome {
-        let outcome = request::run(self.shared.clone(), prompt, observer, cancel).await;
-        match self.shared.recorder.flush().await {
-            Ok(()) => outcome,
-            // The answer was paid for, so it is handed over even without its record.
-            Err(error) => {
-                Outcome { status: RunStatus::Failed, error: Some(error.to_string()), ..outcome }
-            }
+        terms: Terms,
+    ) -> Result<Started> {
+        course::submit(&self.0, conversation, prompt, terms).await
+    }
+
+    pub async fn resume(&self, trace_id: TraceId, resumer: Resumer) -> Result<Started> {
+        resume::resume(&self.0, trace_id, resumer).await
+    }
+
+    /// Waits until all that has happened is in the store.
+    pub async fn commit(&self) -> Result<()> {
+        self.0.recorder.flush().await
+    }
+
+    pub fn listen(&self, conversation: ConversationId, listener: Listener) -> Subscription {
+        self.0.feed.listen(conversation, listener)
+    }
+
+    /// Cancels what is running, gives the collector a few seconds, and closes the record.
+    pub async fn shutdown(&self) -> Result<ExportReport> {
+        self.0.cancel.cancel();
+        self.0.tasks.close();
+        self.0.tasks.wait().await;
+        self.suspend().await
+    }
+
+    /// As [`Self::shutdown`], but what is running is left interrupted, to be resumed.
+    pub async fn suspend(&self) -> Result<ExportReport> {
+        let recording = self.0.recording.lock().expect("no holder of the recording panics").take();
+        match recording {
+            Some(recording) => recording.stop().await,
+            None => Ok(ExportReport::default()),
         }
     }
+}
 
-    /// Gives the collector a few seconds for what is queued, then closes the record.
-    pub async fn shutdown(self) -> Result<ExportReport> {
-        self.recording.stop().await
+impl Shared {
+    fn policy(&self, tool: &str) -> &Policy {
+        &self.policies[tool]
     }
+
+    fn open_workspace(&self, root: &Path) -> Result<Arc<Workspace>, SetupError> {
+        open_workspace(root, &self.config, self.recorder.store(), &self.secrets)
+    }
+}
+
+/// Out of the tools' reach are the data and config in use, and those that the next start may use.
+fn open_workspace(
+    root: &Path,
+    config: &Config,
+    store: &Store,
+    secrets: &Secrets,
+) -> Result<Arc<Workspace>, SetupError> {
+    let usual =
+        [config::default_data_folder().ok(), config::default_config_file(), config.path.clone()];
+    let reserved: Vec<&Path> =
+        usual.iter().flatten().map(PathBuf::as_path).chain([store.folder()]).collect();
+    Workspace::open(root, &reserved, &config.files.secrets, secrets.clone()).map(Arc::new)
 }

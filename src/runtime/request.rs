@@ -1,126 +1,140 @@
-//! One request: the main agent's first turn, then a follow-up whenever helpers have reported.
+//! What the agents of one request share: its terms, its budget, its helpers and their deeds.
 
 use std::{
-    mem,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
 };
 
+use serde::Serialize;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Event, Observer, Outcome, Shared,
-    agent::{self, Agent},
-    gate::Rights,
-    helper,
-    history::{History, Seat},
-    limits::{Budget, Leash, Stop},
-    prompts,
+    Shared,
+    budget::{Budget, HELPERS_SHARE},
+    catalog::Entry,
+    conversation::Conversation,
+    helper::Helper,
+    leash::{Leash, Shift},
+    team::Team,
 };
 use crate::{
-    store::Entry,
-    telemetry::{Place, names},
-    types::{Body, ConversationId, HelperSummary, Kind, Role, text},
+    tools::Workspace,
+    types::{Action, Event, Origin, SpanId, TraceId, Usage, What},
 };
 
-/// What a request's agents share.
+/// How a request is run.
+#[derive(Clone)]
+pub struct Terms {
+    pub origin: Origin,
+    /// The name of the schedule that started it.
+    pub schedule: Option<String>,
+    /// Somebody can answer approvals.
+    pub attended: bool,
+    /// Tools whose "ask" counts as "allow".
+    pub allow: Vec<String>,
+}
+
 pub struct Request {
     pub shared: Arc<Shared>,
+    pub conversation: Arc<Conversation>,
+    pub trace_id: TraceId,
+    /// The start of the user's message.
+    pub title: String,
+    pub terms: Terms,
+    pub workspace: Option<Arc<Workspace>>,
     pub budget: Budget,
-    pub observer: Observer,
-    helpers: Mutex<Vec<HelperSummary>>,
+    pub cancel: CancellationToken,
+    /// Cancelled once its span has ended.
+    pub done: CancellationToken,
+    /// The main agent's helpers.
+    pub team: Arc<Team>,
+    pub since: Instant,
+    /// The time that it had used before it was resumed.
+    pub used: Duration,
+    pub log: Mutex<Log>,
+}
+
+#[derive(Default)]
+pub struct Log {
+    /// Of all depths.
+    pub helpers: Vec<Arc<Helper>>,
+    pub deeds: Vec<(Option<Arc<Helper>>, Deed)>,
+}
+
+/// What the runtime saw an agent do or be refused, whatever the agent says.
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
+pub enum Deed {
+    Wrote { action: Action, target: String },
+    Denied(Denial),
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Denial {
+    /// Null for the main agent.
+    pub helper: Option<SpanId>,
+    pub tool: String,
+    /// The call's first argument.
+    pub target: String,
+    pub reason: String,
+}
+
+impl Terms {
+    pub fn new(origin: Origin, attended: bool, allow: Vec<String>) -> Self {
+        Self { origin, schedule: None, attended, allow }
+    }
+
+    pub fn allows(&self, tool: &Entry) -> bool {
+        self.allow.iter().any(|name| tool.goes_by(name))
+    }
 }
 
 impl Request {
-    pub fn add_helper(&self, ended: HelperSummary) {
-        self.helpers.lock().expect("no holder of the list panics").push(ended);
+    /// The leash of a helper with this `shift`, or of the main agent.
+    pub fn leash(&self, cancel: CancellationToken, shift: Option<Shift>) -> Leash {
+        let whole = self.shared.config.budget.timeout;
+        let own = if shift.is_some() { whole.mul_f64(HELPERS_SHARE) } else { whole };
+        Leash::new(cancel, self.since + own.saturating_sub(self.used), whole, shift)
     }
-}
 
-pub async fn run(
-    shared: Arc<Shared>,
-    prompt: &str,
-    observer: Observer,
-    cancel: CancellationToken,
-) -> Outcome {
-    let mut prompt = prompt.to_owned();
-    shared.secrets.redact(&mut prompt);
-    let conversation_id = ConversationId(fastrand::u64(..));
-    let system = Seat::root(&shared);
-    let user = system.next(&shared);
-    let span = shared
-        .telemetry
-        .span(Kind::Request, "invoke_workflow request".into(), None)
-        .input(user.id)
-        .with(names::OPERATION, "invoke_workflow")
-        .with(names::WORKFLOW_NAME, "request")
-        .with(names::SUMMARY, text::summarise(&prompt, 200))
-        .start();
-    let trace_id = span.place().trace_id();
-    shared.recorder.record(Entry::Request {
-        trace_id,
-        conversation_id,
-        workspace: shared.workspace.clone(),
-    });
-
-    let rights = Rights::for_main(&shared);
-    let instructions =
-        if rights.allow(helper::TOOL) { prompts::MAIN_WITH_HELPERS } else { prompts::MAIN };
-    let instructions =
-        Body { tools: rights.specs(&shared), ..Body::new(Role::System, instructions) };
-    let history = History::new(
-        shared.clone(),
-        &system.fill(&shared, span.place(), instructions),
-        &user.fill(&shared, span.place(), Body::new(Role::User, prompt)),
-    );
-    let budget = Budget::new(shared.config.budget.clone());
-    let request = Arc::new(Request { shared, budget, observer, helpers: Mutex::default() });
-    let mut main = Agent::new(
-        request.clone(),
-        None,
-        0,
-        rights,
-        history,
-        Leash::for_main(cancel.child_token()),
-    );
-
-    let ending = take_turns(&mut main, span.place()).await;
-    main.dismiss_background().await;
-    request.shared.recorder.record(Entry::Head(conversation_id, main.history.head()));
-    main.close(span, &ending);
-
-    let mut helpers =
-        mem::take(&mut *request.helpers.lock().expect("no holder of the list panics"));
-    helpers.sort_by_key(|helper| helper.number);
-    let mut usage = main.usage;
-    helpers.iter().for_each(|helper| usage += helper.usage);
-    Outcome {
-        trace_id,
-        conversation_id,
-        status: agent::status(&ending),
-        answer: main.answer().into(),
-        error: ending.err().map(|stop| stop.reason),
-        warnings: main.warnings,
-        usage,
-        helpers,
+    pub fn emit(&self, helper: Option<&Helper>, text: impl Into<String>, what: What) {
+        let (helper, helper_number) = helper.map(|helper| (helper.id, helper.number)).unzip();
+        let event = Event {
+            id: None,
+            trace_id: self.trace_id,
+            helper,
+            helper_number,
+            text: text.into(),
+            what,
+        };
+        self.shared.feed.publish(self.conversation.id, event);
     }
-}
 
-async fn take_turns(main: &mut Agent, request: &Place) -> Result<(), Stop> {
-    let mut reported: Vec<Place> = Vec::new();
-    loop {
-        let turn = agent::span(&main.request, 0, request).input(main.history.head());
-        let turn = turn.with(names::FOLLOW_UP, !reported.is_empty()).start();
-        reported.iter().for_each(|helper| turn.link(helper));
-        let ending = main.run(&turn).await;
-        main.close(turn, &ending);
-        if ending.is_err() || !main.has_background() {
-            return ending;
-        }
-        main.report(Event::Interim(main.answer()));
-        reported = main.await_background().await;
-        main.leash.work().await?;
-        // "I have asked three helpers" must not pass for the answer of a follow-up that fails.
-        main.last_words = None;
-        main.turn_offset = main.iterations;
+    pub fn helpers(&self) -> Vec<Arc<Helper>> {
+        let mut helpers = self.log().helpers.clone();
+        helpers.sort_by_key(|helper| helper.number);
+        helpers
+    }
+
+    /// What its helpers have used.
+    pub fn helpers_usage(&self) -> Usage {
+        let mut usage = Usage::default();
+        self.helpers().iter().for_each(|helper| usage += helper.standing().usage);
+        usage
+    }
+
+    /// The deeds of a helper and those below it, or of the whole request.
+    pub fn deeds(&self, of: Option<&Helper>) -> Vec<Deed> {
+        let counts = |by: &Option<Arc<Helper>>| {
+            of.is_none_or(|top| {
+                by.as_ref().is_some_and(|by| by.lineage().any(|it| it.id == top.id))
+            })
+        };
+        self.log().deeds.iter().filter(|(by, _)| counts(by)).map(|(_, deed)| deed.clone()).collect()
+    }
+
+    pub fn log(&self) -> MutexGuard<'_, Log> {
+        self.log.lock().expect("no holder of the log panics")
     }
 }

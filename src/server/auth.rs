@@ -10,7 +10,7 @@ use axum::{
 };
 use url::form_urlencoded;
 
-use super::api::error_response;
+use super::error::ApiError;
 
 pub struct Auth {
     /// Hashes compare in constant time, whatever the lengths of what they stand for.
@@ -63,7 +63,7 @@ pub async fn require_token(
         return next.run(request).await;
     }
     let advice = "this needs the token. Open the link that `spanloom serve` printed, or send `Authorization: Bearer TOKEN`.";
-    ([(header::WWW_AUTHENTICATE, "Bearer")], error_response(StatusCode::UNAUTHORIZED, advice))
+    ([(header::WWW_AUTHENTICATE, "Bearer")], ApiError::new(StatusCode::UNAUTHORIZED, advice))
         .into_response()
 }
 

@@ -2,6 +2,8 @@
 
 mod api;
 mod auth;
+mod error;
+mod hosts;
 mod viewer;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
@@ -13,14 +15,13 @@ use axum::{
     middleware::{from_fn_with_state, map_response},
     response::Response,
     routing::get,
+    serve::ListenerExt,
 };
-use tokio::{net::TcpListener, task::spawn_blocking, time};
+use tokio::{net::TcpListener, time};
 use tokio_util::sync::CancellationToken;
 
-use crate::store::Store;
+use crate::runtime::Runtime;
 
-/// How often the server looks for processes that died with spans open.
-const RECOVERY: Duration = Duration::from_secs(2);
 /// How long requests in flight get to finish at shutdown.
 const GRACE: Duration = Duration::from_secs(2);
 
@@ -37,52 +38,52 @@ const SAFETY_HEADERS: [(&str, &str); 4] = [
 pub struct Server {
     listener: TcpListener,
     address: SocketAddr,
-    store: Store,
+    runtime: Runtime,
     auth: Arc<auth::Auth>,
 }
 
 impl Server {
-    pub fn new(listener: TcpListener, store: Store, token: String) -> Result<Self> {
+    pub fn new(listener: TcpListener, runtime: Runtime, token: String) -> Result<Self> {
         let address = listener.local_addr()?;
         Ok(Self {
             listener,
             address,
-            store,
+            runtime,
             auth: Arc::new(auth::Auth::new(token, address.port())),
         })
     }
 
     /// The address of one of the viewer's pages.
     pub fn url(&self, path: &str) -> String {
-        match self.address.ip().is_unspecified() {
-            true => format!("http://localhost:{}{path}", self.address.port()),
-            false => format!("http://{}{path}", self.address),
+        match &self.runtime.config().server.public_url {
+            Some(public) => format!("{}{path}", public.origin().ascii_serialization()),
+            None if self.address.ip().is_unspecified() => {
+                format!("http://localhost:{}{path}", self.address.port())
+            }
+            None => format!("http://{}{path}", self.address),
         }
     }
 
     pub async fn run(self, shutdown: CancellationToken) -> Result<()> {
+        let hosts = Arc::new(hosts::Hosts::new(&self.runtime.config().server));
+        let api = api::routes(api::App { runtime: self.runtime, shutdown: shutdown.clone() });
         let app = Router::new()
-            .nest(
-                "/api",
-                api::routes(self.store.clone())
-                    .layer(from_fn_with_state(self.auth.clone(), auth::require_token)),
-            )
-            .route("/healthz", get("ok"))
+            .merge(api.route_layer(from_fn_with_state(self.auth.clone(), auth::require_token)))
             .merge(viewer::routes().layer(from_fn_with_state(self.auth, auth::sign_in)))
+            .layer(from_fn_with_state(hosts, hosts::check))
+            .route("/healthz", get("ok"))
             .layer(map_response(add_safety_headers));
-        let serving = axum::serve(self.listener, app)
-            .with_graceful_shutdown(shutdown.clone().cancelled_owned());
-        let upkeep = async {
-            while shutdown.run_until_cancelled(time::sleep(RECOVERY)).await.is_some() {
-                let store = self.store.clone();
-                // A store that is busy or full now is tried again in a moment.
-                let _ = spawn_blocking(move || store.recover()).await;
-            }
+        // Without this, a streamed word can wait for the acknowledgement of the one before.
+        let listener = self.listener.tap_io(|connection| drop(connection.set_nodelay(true)));
+        let serving =
+            axum::serve(listener, app).with_graceful_shutdown(shutdown.clone().cancelled_owned());
+        let grace = async {
+            shutdown.cancelled().await;
             time::sleep(GRACE).await;
         };
         tokio::select! {
             served = serving => Ok(served?),
-            () = upkeep => Ok(()),
+            () = grace => Ok(()),
         }
     }
 }

@@ -32,7 +32,10 @@ fn file(path: &str) -> Response {
 mod tests {
     use ts_rs::{Config, TS};
 
-    use crate::{analysis::*, types::*};
+    use crate::{
+        analysis::{Step, StepDetail, StepEvent, StepMessage, Tree},
+        types::*,
+    };
 
     #[test]
     fn the_viewers_api_types_are_the_ones_in_rust() {
@@ -48,6 +51,7 @@ mod tests {
             SpanStatus,
             RunStatus,
             Role,
+            Origin,
             Usage,
             ToolCall,
             ToolSpec,

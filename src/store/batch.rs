@@ -11,25 +11,34 @@ use rusqlite::Connection;
 
 use super::{
     contents::ContentWriter,
+    conversations::{self, Line},
     messages,
     queue::{self, QueueId},
-    spans,
+    spans, spending,
     traces::Totals,
 };
-use crate::types::{ConversationId, Message, MessageId, SpanId, SpanRecord, TraceId};
+use crate::types::{
+    ConversationId, Event, Kind, Message, MessageId, Origin, RunStatus, SpanId, SpanRecord, TraceId,
+};
 
 pub enum Entry {
     SpanStarted(Box<SpanRecord>),
     SpanEnded(Box<SpanRecord>),
     Message(Arc<Message>),
-    /// Ties a trace to its conversation and workspace.
+    Conversation(ConversationId),
+    /// Ties a trace to its conversation, its workspace and what started it.
     Request {
         trace_id: TraceId,
         conversation_id: ConversationId,
-        workspace: PathBuf,
+        workspace: Option<PathBuf>,
+        origin: Origin,
+        schedule: Option<String>,
     },
-    /// A conversation's history now ends at this message.
-    Head(ConversationId, MessageId),
+    /// A history now ends at this message.
+    Head(Line, MessageId),
+    /// This tool needs no more approval in the conversation.
+    Allowed(ConversationId, String),
+    Event(ConversationId, Box<Event>),
     /// These spans need no more sending.
     Dequeue(Vec<QueueId>),
     /// A collector rejected these spans.
@@ -43,6 +52,7 @@ impl Entry {
     pub(super) fn weight(&self) -> usize {
         match self {
             Self::Message(message) => 256 + message.body.text.len() + message.body.reasoning.len(),
+            Self::Head(..) => 64,
             _ => 1024,
         }
     }
@@ -66,6 +76,7 @@ pub fn apply(
         .collect();
     let mut written: HashMap<SpanId, i64> = HashMap::new();
     let mut traces: HashMap<TraceId, Totals> = HashMap::new();
+    let mut heads: HashMap<Line, MessageId> = HashMap::new();
 
     for entry in entries {
         match entry {
@@ -94,34 +105,42 @@ pub fn apply(
                 if exports {
                     queue::push(connection, row, owner)?;
                 }
+                if let Some((cost, ended_at)) = span.cost_usd.zip(span.ended_at) {
+                    spending::add(connection, spending::day_of(ended_at), owner, cost)?;
+                }
+                let is_over = span.outcome.is_some_and(|outcome| outcome != RunStatus::Interrupted);
+                if let Some(helper) = span.helper.filter(|_| span.kind == Kind::Agent && is_over) {
+                    heads.remove(&Line::Helper(helper));
+                    conversations::drop_head(connection, helper)?;
+                }
             }
             Entry::Message(message) => {
                 let trace = totals(connection, &mut traces, message.trace_id)?.row;
                 messages::insert(connection, contents, trace, message)?;
             }
-            Entry::Request { trace_id, conversation_id, workspace } => {
+            Entry::Conversation(id) => conversations::insert(connection, *id)?,
+            Entry::Request { trace_id, conversation_id, workspace, origin, schedule } => {
                 let trace = totals(connection, &mut traces, *trace_id)?.row;
-                connection
-                    .prepare_cached(
-                        "UPDATE traces SET conversation_id = ?, workspace = ? WHERE id = ?",
-                    )?
-                    .execute((conversation_id, workspace.to_string_lossy(), trace))?;
-                connection
-                    .prepare_cached(
-                        "INSERT OR IGNORE INTO conversations (id, workspace) VALUES (?, ?)",
-                    )?
-                    .execute((conversation_id, workspace.to_string_lossy()))?;
+                let workspace = workspace.as_ref().map(|path| path.to_string_lossy());
+                let update = "UPDATE traces SET conversation_id = ?, workspace = ?, origin = ?,
+                                                schedule = ? WHERE id = ?";
+                let values = (conversation_id, workspace, origin, schedule, trace);
+                connection.prepare_cached(update)?.execute(values)?;
             }
-            Entry::Head(conversation_id, head) => {
-                connection
-                    .prepare_cached("UPDATE conversations SET head = ?2 WHERE id = ?1")?
-                    .execute((conversation_id, head))?;
+            Entry::Head(line, head) => drop(heads.insert(*line, *head)),
+            Entry::Allowed(id, tool) => conversations::allow(connection, *id, tool)?,
+            Entry::Event(id, event) => {
+                let trace = totals(connection, &mut traces, event.trace_id)?.row;
+                conversations::add_event(connection, contents, (*id, trace), event)?;
             }
             Entry::Dequeue(ids) => queue::remove(connection, ids)?,
             Entry::Park(ids) => queue::park(connection, ids)?,
             Entry::AdoptBacklog => queue::adopt(connection, owner)?,
         }
     }
+    heads
+        .into_iter()
+        .try_for_each(|(line, head)| conversations::set_head(connection, line, head))?;
     traces.values().try_for_each(|trace| trace.save(connection))
 }
 

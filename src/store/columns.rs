@@ -6,7 +6,8 @@ use rusqlite::{
 };
 
 use crate::types::{
-    ConversationId, Kind, MessageId, OtelKind, Role, RunStatus, SpanId, SpanStatus, TraceId,
+    Action, ConversationId, Kind, MessageId, Origin, OtelKind, Role, RunStatus, SpanId, SpanStatus,
+    TraceId, WriteState,
 };
 
 macro_rules! as_text {
@@ -26,6 +27,7 @@ macro_rules! as_text {
 }
 
 as_text!(TraceId, SpanId, ConversationId, Kind, OtelKind, SpanStatus, RunStatus, Role);
+as_text!(Origin, Action, WriteState);
 
 impl ToSql for MessageId {
     fn to_sql(&self, column: Assign) -> rusqlite::Result<()> {

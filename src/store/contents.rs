@@ -16,21 +16,21 @@ impl ContentWriter {
 
     /// The text's row, which is added if it is new. Empty text has none.
     pub fn put(&mut self, connection: &Connection, text: &str) -> Result<Option<i64>> {
-        if text.is_empty() {
-            return Ok(None);
-        }
-        let plain = text.as_bytes();
+        (!text.is_empty()).then(|| self.put_bytes(connection, text.as_bytes())).transpose()
+    }
+
+    pub fn put_bytes(&mut self, connection: &Connection, plain: &[u8]) -> Result<i64> {
         let hash = *blake3::hash(plain).as_bytes();
         let mut find = connection.prepare_cached("SELECT id FROM contents WHERE hash = ?")?;
         if let Some(id) = find.query_row([hash], |row| row.get(0)).optional()? {
-            return Ok(Some(id));
+            return Ok(id);
         }
         let packed =
             (plain.len() >= WORTH_COMPRESSING).then(|| self.0.compress(plain)).transpose()?;
         let data = packed.as_deref().filter(|packed| packed.len() < plain.len()).unwrap_or(plain);
         let mut add = connection
             .prepare_cached("INSERT INTO contents (hash, size, data) VALUES (?, ?, ?)")?;
-        Ok(Some(add.insert((hash, plain.len(), data))?))
+        Ok(add.insert((hash, plain.len(), data))?)
     }
 }
 

@@ -8,7 +8,7 @@ use super::{
     columns::{from_json, to_json},
     contents::{self, ContentWriter},
 };
-use crate::types::{Body, Message, MessageId};
+use crate::types::{Body, Message, MessageId, SpanId};
 
 pub fn insert(
     connection: &Connection,
@@ -20,8 +20,8 @@ pub fn insert(
     let mut put = |text: &str| contents.put(connection, text);
     let mut insert = connection.prepare_cached(
         "INSERT INTO messages (id, parent, root, trace, span_id, source, role, call_id,
-                               text, reasoning, calls, tools, opaque, framing)
-         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                               text, reasoning, calls, tools, opaque, framing, reports, files)
+         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
     )?;
     insert.execute(params![
         message.id,
@@ -38,6 +38,8 @@ pub fn insert(
         put(&to_json(&body.tools, body.tools.is_empty())?.unwrap_or_default())?,
         put(&to_json(&body.opaque, body.opaque.is_none())?.unwrap_or_default())?,
         to_json(&body.framing, body.framing.is_empty())?,
+        body.reports,
+        to_json(&body.files, body.files.is_empty())?,
     ])?;
     Ok(())
 }
@@ -48,7 +50,7 @@ impl Reader {
         let Some(id) = id.into() else { return Ok(None) };
         let mut select = self.connection.prepare_cached(
             "SELECT parent, messages.root, trace_id, span_id, source, role, call_id,
-                    text, reasoning, calls, tools, opaque, framing
+                    text, reasoning, calls, tools, opaque, framing, reports, files
              FROM messages JOIN traces ON traces.id = trace WHERE messages.id = ?",
         )?;
         let mut rows = select.query([id])?;
@@ -74,8 +76,29 @@ impl Reader {
                 tools: from_json(content(10)?.as_deref())?,
                 opaque: from_json(content(11)?.as_deref())?,
                 framing: from_json(row.get_ref(12)?.as_str_or_null()?)?,
+                reports: row.get(13)?,
+                files: from_json(row.get_ref(14)?.as_str_or_null()?)?,
             },
         }))
+    }
+
+    /// The messages from the root to `newest`.
+    pub fn branch(&self, newest: MessageId) -> Result<Vec<Message>> {
+        let mut messages: Vec<Message> = self.ancestry(Some(newest)).collect::<Result<_>>()?;
+        messages.reverse();
+        let is_whole = messages.first().is_some_and(|first| first.id == first.root);
+        anyhow::ensure!(
+            is_whole,
+            "the store lacks part of the history before message {}",
+            newest.0
+        );
+        Ok(messages)
+    }
+
+    /// Whether a helper's result was put into a history.
+    pub fn is_delivered(&self, helper: SpanId) -> Result<bool> {
+        let select = "SELECT 1 FROM messages WHERE reports = ?";
+        Ok(self.connection.prepare_cached(select)?.exists([helper])?)
     }
 
     /// The messages from `newest` back to its root, or to the first gap.

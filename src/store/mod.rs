@@ -3,12 +3,16 @@
 mod batch;
 mod columns;
 mod contents;
+mod conversations;
+mod locks;
 mod messages;
 mod owners;
 mod queue;
 mod recorder;
 mod spans;
+mod spending;
 mod traces;
+mod writes;
 
 use std::{
     fs::{self, File},
@@ -21,9 +25,13 @@ use anyhow::{Context, Result, bail, ensure};
 use rusqlite::{Connection, ErrorCode};
 
 pub use batch::Entry;
+pub use conversations::Line;
+pub use locks::Lock;
 pub use owners::Owner;
 pub use queue::{Backlog, Cursor, QueueId, Queued};
 pub use recorder::Recorder;
+pub use spending::day_of;
+pub use writes::{Intent, WriteFilter, WriteLog};
 
 use crate::types::SetupError;
 
@@ -69,6 +77,15 @@ impl Store {
         let connection = self.connect()?;
         connection.execute_batch("BEGIN")?;
         Ok(Reader { connection })
+    }
+
+    /// Runs a query on a thread that may block.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&Reader) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let store = self.clone();
+        tokio::task::spawn_blocking(move || query(&store.reader()?)).await?
     }
 
     /// The server's token, if one was generated.

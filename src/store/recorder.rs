@@ -43,6 +43,22 @@ struct Inbox {
     /// The last commit failed. Its entries are kept and tried again.
     failing: bool,
     closing: bool,
+    /// How many calls of [`Recorder::together`] are under way.
+    open_groups: usize,
+    /// The writer is waiting for them to end.
+    held_up: bool,
+}
+
+struct Group<'a>(&'a Shared);
+
+impl Drop for Group<'_> {
+    fn drop(&mut self) {
+        let mut inbox = self.0.inbox();
+        inbox.open_groups -= 1;
+        if inbox.held_up && inbox.open_groups == 0 {
+            self.0.wake.notify_one();
+        }
+    }
 }
 
 impl Recorder {
@@ -93,6 +109,14 @@ impl Recorder {
         inbox.entries.push(entry);
     }
 
+    /// Commits all that `record` records in one transaction, so that no crash can part it.
+    /// The writer waits meanwhile, so it must be quick.
+    pub fn together<T>(&self, record: impl FnOnce() -> T) -> T {
+        self.0.inbox().open_groups += 1;
+        let _group = Group(&self.0);
+        record()
+    }
+
     /// Waits while the writer is behind. Fails if the record cannot be written.
     pub async fn keep_pace(&self) -> Result<()> {
         let behind = {
@@ -100,6 +124,12 @@ impl Recorder {
             inbox.bytes > HIGH_WATER || inbox.failing
         };
         if behind { self.flush().await } else { Ok(()) }
+    }
+
+    /// Fails if the record cannot be written, and does not wait otherwise.
+    pub async fn check(&self) -> Result<()> {
+        let is_failing = self.0.inbox().failing;
+        if is_failing { self.flush().await } else { Ok(()) }
     }
 
     /// Waits until everything recorded so far is committed.
@@ -155,10 +185,16 @@ impl Writer {
                 .wait_while(shared.inbox(), idle)
                 .expect("no holder of the inbox panics");
             let unhurried = |inbox: &mut Inbox| inbox.waiters.is_empty();
-            let (mut inbox, _) = shared
+            let (inbox, _) = shared
                 .wake
                 .wait_timeout_while(inbox, LINGER, unhurried)
                 .expect("no holder of the inbox panics");
+            let in_a_group = |inbox: &mut Inbox| {
+                inbox.held_up = inbox.open_groups > 0;
+                inbox.held_up
+            };
+            let mut inbox =
+                shared.wake.wait_while(inbox, in_a_group).expect("no holder of the inbox panics");
             entries.append(&mut inbox.entries);
             inbox.bytes = 0;
             let (waiters, closing) = (mem::take(&mut inbox.waiters), inbox.closing);

@@ -1,6 +1,6 @@
 -- Format 1. Times are nanoseconds since the Unix epoch; trace, span and conversation ids are hex.
 
--- Every text, once. Its id is its order of arrival.
+-- Every text and file version, once. Its id is its order of arrival.
 CREATE TABLE contents (
     id   INTEGER PRIMARY KEY,
     hash BLOB NOT NULL UNIQUE,       -- BLAKE3 of the text
@@ -20,9 +20,27 @@ CREATE TABLE owners (
 CREATE INDEX live_owners ON owners (id) WHERE live;
 
 CREATE TABLE conversations (
-    id        TEXT PRIMARY KEY,
-    workspace TEXT,                                         -- real path
-    head      INTEGER REFERENCES messages                   -- where its last finished request ended
+    id      TEXT PRIMARY KEY,
+    head    INTEGER REFERENCES messages,                    -- the main agent's newest message
+    allowed TEXT NOT NULL DEFAULT '[]'                      -- JSON: tools that need no more approval
+) STRICT, WITHOUT ROWID;
+
+-- The newest message of each helper that has not ended: where it goes on after a crash.
+CREATE TABLE helper_heads (
+    helper TEXT PRIMARY KEY,
+    head   INTEGER NOT NULL REFERENCES messages
+) STRICT, WITHOUT ROWID;
+
+-- A conversation as its user saw it.
+CREATE TABLE events (
+    conversation  TEXT NOT NULL REFERENCES conversations,
+    id            INTEGER NOT NULL,       -- microseconds, so that none is used again after a crash
+    trace         INTEGER NOT NULL REFERENCES traces,
+    helper        TEXT,
+    helper_number INTEGER,
+    text          INTEGER REFERENCES contents,
+    what          TEXT NOT NULL,          -- JSON
+    PRIMARY KEY (conversation, id)
 ) STRICT, WITHOUT ROWID;
 
 -- One request. The totals follow its spans, so that listing traces reads no span.
@@ -31,7 +49,9 @@ CREATE TABLE traces (
     trace_id         TEXT NOT NULL UNIQUE,
     conversation_id  TEXT REFERENCES conversations,
     workspace        TEXT,                                  -- real path
-    root             INTEGER REFERENCES spans,              -- the request span that holds its answer
+    origin           TEXT,
+    schedule         TEXT,
+    root             INTEGER REFERENCES spans,              -- its newest request span, with its answer
     title            TEXT NOT NULL DEFAULT '',
     status           TEXT NOT NULL DEFAULT 'running',
     started_at       INTEGER NOT NULL DEFAULT 0,
@@ -40,10 +60,15 @@ CREATE TABLE traces (
     helper_count     INTEGER NOT NULL DEFAULT 0,
     input_tokens     INTEGER,
     output_tokens    INTEGER,
-    unreported_calls INTEGER NOT NULL DEFAULT 0
+    cost_usd         REAL,
+    unreported_calls INTEGER NOT NULL DEFAULT 0,
+    estimated_tokens INTEGER NOT NULL DEFAULT 0,
+    unpriced_calls   INTEGER NOT NULL DEFAULT 0
 ) STRICT;
 CREATE INDEX traces_by_start ON traces (started_at);
 CREATE INDEX traces_by_workspace ON traces (workspace, started_at);
+CREATE INDEX traces_by_conversation ON traces (conversation_id, started_at);
+CREATE INDEX unfinished_traces ON traces (started_at) WHERE status IN ('running', 'interrupted');
 
 -- Written when a span starts, completed when it ends, and never changed after that.
 CREATE TABLE spans (
@@ -67,6 +92,8 @@ CREATE TABLE spans (
     output         INTEGER REFERENCES messages,
     input_tokens   INTEGER,
     output_tokens  INTEGER,
+    estimated_tokens INTEGER,
+    cost_usd       REAL,
     attributes     TEXT,                  -- JSON: those that have no column
     events         TEXT,                  -- JSON
     links          TEXT,                  -- JSON
@@ -83,15 +110,51 @@ CREATE TABLE messages (
     trace     INTEGER NOT NULL REFERENCES traces,
     span_id   TEXT NOT NULL,              -- the span that produced it
     source    INTEGER REFERENCES messages,
+    reports   TEXT,                       -- the helper whose result it is
     role      TEXT NOT NULL,
     call_id   TEXT,
     framing   TEXT,                       -- JSON: the byte ranges of text that the runtime added
+    files     TEXT,                       -- JSON: the paths and hashes of the files that it shows
     text      INTEGER REFERENCES contents,
     reasoning INTEGER REFERENCES contents,
     calls     INTEGER REFERENCES contents,   -- JSON
     tools     INTEGER REFERENCES contents,   -- JSON
     opaque    INTEGER REFERENCES contents    -- JSON
 ) STRICT;
+CREATE INDEX delivered_results ON messages (reports) WHERE reports IS NOT NULL;
+
+-- The ledger. A row is committed before its change is made, and never changed.
+CREATE TABLE writes (
+    id            INTEGER PRIMARY KEY AUTOINCREMENT,
+    at            INTEGER NOT NULL,
+    trace_id      TEXT NOT NULL,
+    span_id       TEXT NOT NULL,
+    helper        TEXT,
+    helper_number INTEGER,
+    iteration     INTEGER,
+    tool          TEXT NOT NULL,
+    approval      TEXT,                          -- a span
+    action        TEXT NOT NULL,
+    workspace     TEXT NOT NULL,                 -- real path
+    target        TEXT NOT NULL,                 -- relative to the workspace
+    old           INTEGER REFERENCES contents,   -- the file's bytes; NULL where there is no file
+    new           INTEGER REFERENCES contents,
+    old_mode      INTEGER
+) STRICT;
+CREATE INDEX writes_by_trace ON writes (trace_id);
+CREATE INDEX writes_by_target ON writes (workspace, target);
+
+CREATE TABLE write_outcomes (
+    write INTEGER PRIMARY KEY REFERENCES writes,
+    state TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE spending (
+    day      INTEGER NOT NULL,                   -- UTC, from the Unix epoch
+    owner    INTEGER NOT NULL REFERENCES owners,
+    cost_usd REAL NOT NULL,
+    PRIMARY KEY (day, owner)
+) STRICT, WITHOUT ROWID;
 
 -- Ended spans that no collector has accepted yet, in the order they ended.
 CREATE TABLE export_queue (

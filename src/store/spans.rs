@@ -8,9 +8,9 @@ use rusqlite::{Connection, Row, params};
 use super::{
     Reader,
     columns::{from_json, to_json},
-    traces::{hex_prefix, only_match},
+    traces::hex_prefix,
 };
-use crate::types::{NotFound, SpanId, SpanRecord, TraceId};
+use crate::types::{Message, NotFound, SpanId, SpanRecord, TraceId, by_prefix};
 
 /// The columns that [`from_row`] reads, in its order.
 macro_rules! select_spans {
@@ -18,7 +18,7 @@ macro_rules! select_spans {
         concat!(
             "SELECT span_id, parent_span_id, kind, otel_kind, name, summary, spans.status, outcome,
                     error, helper, iteration, spans.started_at, spans.ended_at, input, output,
-                    spans.input_tokens, spans.output_tokens, ",
+                    spans.input_tokens, spans.output_tokens, spans.estimated_tokens, spans.cost_usd, ",
             $details,
             " FROM spans ",
             $rest
@@ -36,12 +36,14 @@ pub fn upsert(connection: &Connection, id: i64, owner: i64, span: &SpanRecord) -
     let mut upsert = connection.prepare_cached(
         "INSERT INTO spans (id, owner, span_id, parent_span_id, kind, otel_kind, name, summary,
                             status, outcome, error, helper, iteration, started_at, ended_at, input,
-                            output, input_tokens, output_tokens, attributes, events, links)
-         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+                            output, input_tokens, output_tokens, estimated_tokens, cost_usd,
+                            attributes, events, links)
+         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
          ON CONFLICT (id) DO UPDATE
          SET status = excluded.status, outcome = excluded.outcome, error = excluded.error,
              ended_at = excluded.ended_at, output = excluded.output,
              input_tokens = excluded.input_tokens, output_tokens = excluded.output_tokens,
+             estimated_tokens = excluded.estimated_tokens, cost_usd = excluded.cost_usd,
              attributes = excluded.attributes, events = excluded.events, links = excluded.links
          WHERE ended_at IS NULL",
     )?;
@@ -65,6 +67,8 @@ pub fn upsert(connection: &Connection, id: i64, owner: i64, span: &SpanRecord) -
         span.output,
         span.input_tokens,
         span.output_tokens,
+        span.estimated_tokens,
+        span.cost_usd,
         span.attributes_json,
         to_json(&span.events, span.events.is_empty())?,
         to_json(&span.links, span.links.is_empty())?,
@@ -85,7 +89,7 @@ pub fn get(connection: &Connection, id: i64) -> Result<SpanRecord> {
     ))?;
     let mut rows = select.query([id])?;
     let row = rows.next()?.ok_or(rusqlite::Error::QueryReturnedNoRows)?;
-    from_row(row, row.get(20)?)
+    from_row(row, row.get(22)?)
 }
 
 fn from_row(row: &Row<'_>, trace_id: TraceId) -> Result<SpanRecord> {
@@ -109,19 +113,21 @@ fn from_row(row: &Row<'_>, trace_id: TraceId) -> Result<SpanRecord> {
         output: row.get(14)?,
         input_tokens: row.get(15)?,
         output_tokens: row.get(16)?,
-        attributes_json: row.get(17)?,
-        events: from_json(json(18)?)?,
-        links: from_json(json(19)?)?,
+        estimated_tokens: row.get(17)?,
+        cost_usd: row.get(18)?,
+        attributes_json: row.get(19)?,
+        events: from_json(json(20)?)?,
+        links: from_json(json(21)?)?,
     })
 }
 
 impl Reader {
     /// A trace's spans in the order they started. For speed, none has its links, and only
-    /// agents have their attributes.
+    /// agents and approvals have their attributes.
     pub fn skeleton(&self, trace_id: TraceId) -> Result<Vec<SpanRecord>> {
         let rows = rows_of(self.trace_row(trace_id)?);
         let mut select = self.connection.prepare(select_spans!(
-            "iif(kind = 'agent', attributes, NULL), events, NULL",
+            "iif(kind IN ('agent', 'approval'), attributes, NULL), events, NULL",
             "WHERE id BETWEEN ? AND ? ORDER BY id"
         ))?;
         select.query_and_then([rows.start(), rows.end()], |row| from_row(row, trace_id))?.collect()
@@ -131,13 +137,38 @@ impl Reader {
         get(&self.connection, row_of(&self.connection, self.trace_row(trace_id)?, span_id)?)
     }
 
-    /// The trace's request span.
+    /// The tool and approval spans of the calls in a reply, in the order they started.
+    pub fn spans_of_calls(&self, reply: &Message) -> Result<Vec<SpanRecord>> {
+        let rows = rows_of(self.trace_row(reply.trace_id)?);
+        let mut select = self.connection.prepare(select_spans!(
+            "attributes, events, links",
+            "WHERE id BETWEEN ? AND ? AND input = ? AND kind IN ('tool', 'approval') ORDER BY id"
+        ))?;
+        let values = (rows.start(), rows.end(), reply.id);
+        select.query_and_then(values, |row| from_row(row, reply.trace_id))?.collect()
+    }
+
+    /// The trace's newest request span. Each resume adds one.
     pub fn root_span(&self, trace_id: TraceId) -> Result<SpanRecord> {
         let root = "SELECT root FROM traces WHERE id = ?";
         get(
             &self.connection,
             self.connection.query_row(root, [self.trace_row(trace_id)?], |row| row.get(0))?,
         )
+    }
+
+    /// The helper whose id starts with `prefix`, and its trace.
+    pub fn find_helper(&self, prefix: &str) -> Result<(TraceId, SpanId)> {
+        let missing = || NotFound(format!("there is no helper {prefix:?}."));
+        let mut select = self.connection.prepare(
+            "SELECT trace_id, span_id FROM spans JOIN traces ON traces.id = trace
+             WHERE span_id BETWEEN ? AND ? AND helper = span_id LIMIT 2",
+        )?;
+        let found =
+            select.query_map(hex_prefix(prefix).ok_or_else(missing)?, |row| row.try_into())?;
+        let found: Vec<(TraceId, SpanId)> = found.collect::<Result<_, _>>()?;
+        by_prefix(prefix, found.iter().map(|(_, id)| id))?.ok_or_else(missing)?;
+        Ok(found[0])
     }
 
     /// The span of a trace whose id starts with `prefix`.
@@ -152,6 +183,6 @@ impl Reader {
             "SELECT span_id FROM spans WHERE span_id BETWEEN ? AND ? AND trace = ? LIMIT 2",
         )?;
         let found = select.query_map((from, to, self.trace_row(trace_id)?), |row| row.get(0))?;
-        Ok(only_match(prefix, found.collect::<Result<_, _>>()?)?.ok_or_else(missing)?)
+        Ok(by_prefix(prefix, found.collect::<Result<Vec<_>, _>>()?)?.ok_or_else(missing)?)
     }
 }

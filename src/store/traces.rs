@@ -1,22 +1,20 @@
 //! The `traces` table.
 
-use std::{
-    fmt::Display,
-    path::Path,
-    time::{Duration, UNIX_EPOCH},
-};
+use std::{fmt::Display, path::Path};
 
 use anyhow::Result;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 
 use super::{Reader, spans};
 use crate::types::{
-    Kind, NotFound, RunStatus, SetupError, SpanRecord, TraceId, TraceSummary, Usage, millis_between,
+    ConversationId, Kind, NotFound, RunStatus, SpanRecord, TraceId, TraceSummary, Usage, by_prefix,
+    millis_between, timestamp,
 };
 
 const SUMMARIES: &str = "
     SELECT trace_id, conversation_id, workspace, title, status, started_at, ended_at, span_count,
-           helper_count, input_tokens, output_tokens, unreported_calls FROM traces";
+           helper_count, origin, schedule, input_tokens, output_tokens, cost_usd, unreported_calls,
+           estimated_tokens, unpriced_calls FROM traces";
 
 /// A trace's row while a transaction adds spans to it.
 pub struct Totals {
@@ -30,7 +28,8 @@ impl Totals {
     /// Reads the trace's row, adding it if the trace is new.
     pub fn load(connection: &Connection, trace_id: TraceId) -> Result<Self> {
         let mut select = connection.prepare_cached(
-            "SELECT id, span_count, helper_count, input_tokens, output_tokens, unreported_calls
+            "SELECT id, span_count, helper_count, input_tokens, output_tokens, cost_usd,
+                    unreported_calls, estimated_tokens, unpriced_calls
              FROM traces WHERE trace_id = ?",
         )?;
         let known = select.query_row([trace_id], |row| {
@@ -58,7 +57,8 @@ impl Totals {
         if span.kind == Kind::Request {
             connection
                 .prepare_cached(
-                    "UPDATE traces SET root = ?, title = ?, started_at = ? WHERE id = ?",
+                    "UPDATE traces SET root = ?, title = ?, started_at = iif(root, started_at, ?),
+                                       status = 'running', ended_at = NULL WHERE id = ?",
                 )?
                 .execute((
                     row,
@@ -82,17 +82,21 @@ impl Totals {
     }
 
     pub fn save(&self, connection: &Connection) -> Result<()> {
-        let Usage { input_tokens, output_tokens, unreported_calls } = self.usage;
+        let usage = self.usage;
         let mut update = connection.prepare_cached(
             "UPDATE traces SET span_count = ?, helper_count = ?, input_tokens = ?, output_tokens = ?,
-                               unreported_calls = ? WHERE id = ?",
+                               cost_usd = ?, unreported_calls = ?, estimated_tokens = ?,
+                               unpriced_calls = ? WHERE id = ?",
         )?;
         update.execute(params![
             self.span_count,
             self.helper_count,
-            input_tokens,
-            output_tokens,
-            unreported_calls,
+            usage.input_tokens,
+            usage.output_tokens,
+            usage.cost_usd,
+            usage.unreported_calls,
+            usage.estimated_tokens,
+            usage.unpriced_calls,
             self.row
         ])?;
         Ok(())
@@ -122,6 +126,31 @@ impl Reader {
         Ok(select.query_row([self.trace_row(trace_id)?], summary)?)
     }
 
+    /// When a trace's first span started.
+    pub fn trace_start(&self, trace_id: TraceId) -> Result<i64> {
+        let select = "SELECT started_at FROM traces WHERE id = ?";
+        Ok(self.connection.query_row(select, [self.trace_row(trace_id)?], |row| row.get(0))?)
+    }
+
+    /// The traces that are running or interrupted and started after `since`, oldest first.
+    pub fn unfinished_traces(&self, since: i64) -> Result<Vec<TraceSummary>> {
+        let mut select = self.connection.prepare(&format!(
+            "{SUMMARIES} WHERE status IN ('running', 'interrupted') AND started_at > ?
+             ORDER BY started_at"
+        ))?;
+        Ok(select.query_map([since], summary)?.collect::<Result<_, _>>()?)
+    }
+
+    /// A conversation's traces that are running, or were interrupted after its latest one started.
+    pub fn loose_ends(&self, id: ConversationId) -> Result<Vec<TraceSummary>> {
+        let mut select = self.connection.prepare(&format!(
+            "{SUMMARIES} WHERE conversation_id = ?1 AND (status = 'running' OR status = 'interrupted'
+                 AND ended_at >= (SELECT max(started_at) FROM traces WHERE conversation_id = ?1))
+             ORDER BY started_at"
+        ))?;
+        Ok(select.query_map([id], summary)?.collect::<Result<_, _>>()?)
+    }
+
     /// The newest trace of a workspace.
     pub fn last_trace(&self, workspace: &Path) -> Result<TraceId> {
         let newest = self.connection.query_row(
@@ -141,8 +170,8 @@ impl Reader {
         let mut select = self
             .connection
             .prepare("SELECT trace_id FROM traces WHERE trace_id BETWEEN ? AND ? LIMIT 2")?;
-        let found = select.query_map(range, |row| row.get(0))?.collect::<Result<_, _>>()?;
-        Ok(only_match(prefix, found)?.ok_or_else(|| no_trace(prefix))?)
+        let found: Vec<_> = select.query_map(range, |row| row.get(0))?.collect::<Result<_, _>>()?;
+        Ok(by_prefix(prefix, found)?.ok_or_else(|| no_trace(prefix))?)
     }
 
     pub(super) fn trace_row(&self, trace_id: TraceId) -> Result<i64> {
@@ -157,18 +186,20 @@ impl Reader {
 
 fn summary(row: &Row<'_>) -> rusqlite::Result<TraceSummary> {
     let (started_at, ended_at): (i64, Option<i64>) = (row.get(5)?, row.get(6)?);
-    let start = UNIX_EPOCH + Duration::from_nanos(started_at as u64);
+
     Ok(TraceSummary {
         trace_id: row.get(0)?,
         conversation_id: row.get(1)?,
         workspace: row.get(2)?,
         title: row.get(3)?,
         status: row.get(4)?,
-        started_at: humantime::format_rfc3339_millis(start).to_string(),
+        started_at: timestamp(started_at),
         duration_ms: ended_at.map(|ended_at| millis_between(started_at, ended_at)),
         span_count: row.get(7)?,
         helper_count: row.get(8)?,
-        usage: usage(row, 9)?,
+        origin: row.get(9)?,
+        schedule: row.get(10)?,
+        usage: usage(row, 11)?,
     })
 }
 
@@ -176,7 +207,10 @@ fn usage(row: &Row<'_>, first: usize) -> rusqlite::Result<Usage> {
     Ok(Usage {
         input_tokens: row.get(first)?,
         output_tokens: row.get(first + 1)?,
-        unreported_calls: row.get(first + 2)?,
+        cost_usd: row.get(first + 2)?,
+        unreported_calls: row.get(first + 3)?,
+        estimated_tokens: row.get(first + 4)?,
+        unpriced_calls: row.get(first + 5)?,
     })
 }
 
@@ -189,16 +223,4 @@ pub(super) fn hex_prefix(prefix: &str) -> Option<(String, String)> {
     let is_hex = !prefix.is_empty() && prefix.bytes().all(|byte| byte.is_ascii_hexdigit());
     let prefix = prefix.to_lowercase();
     is_hex.then(|| (prefix.clone(), prefix + "g"))
-}
-
-pub(super) fn only_match<T: Display + Copy>(
-    prefix: &str,
-    found: Vec<T>,
-) -> Result<Option<T>, SetupError> {
-    match found[..] {
-        [first, second, ..] => Err(SetupError(format!(
-            "{prefix:?} starts both {first} and {second}. Give more of the id."
-        ))),
-        _ => Ok(found.first().copied()),
-    }
 }

@@ -13,6 +13,7 @@ use opentelemetry_sdk::{
 use tracing::Dispatch;
 use tracing_subscriber::layer::SubscriberExt;
 
+pub use processor::context;
 pub use span::{Place, Span, SpanBuilder};
 
 use crate::{
@@ -59,6 +60,12 @@ impl Telemetry {
 pub fn call_of<'a>(tool: &SpanRecord, asking: &'a Body) -> Option<&'a ToolCall> {
     let id: String = tool.attribute(names::TOOL_CALL_ID)?;
     asking.calls.iter().find(|call| call.id == id)
+}
+
+/// What a span says of a result that may be incomplete.
+pub fn warnings(span: &SpanRecord) -> impl Iterator<Item = String> {
+    let warnings = span.events.iter().filter(|event| event.name == names::WARNING);
+    warnings.filter_map(|event| Some(event.attributes.get(names::DETAIL)?.as_str()?.into()))
 }
 
 /// This process's OpenTelemetry resource. `OTEL_SERVICE_NAME` and `OTEL_RESOURCE_ATTRIBUTES` win.

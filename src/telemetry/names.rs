@@ -49,6 +49,22 @@ pub const RETRY_DELAY: &str = "spanloom.retry.delay";
 pub const TOOL_CHOICE: &str = "spanloom.tool_choice";
 pub const INPUT_CUT: &str = "spanloom.input.cut";
 pub const COST_USD: &str = "spanloom.cost_usd";
+pub const ESTIMATED_TOKENS: &str = "spanloom.usage.estimated_tokens";
+pub const TOOLS: &str = "spanloom.tools";
+pub const GRANTS: &str = "spanloom.grants";
+pub const MAX_TOKENS: &str = "spanloom.max_tokens";
+/// On a request: the tools that `--allow` named, and the model that `--model` did.
+pub const ALLOW: &str = "spanloom.allow";
+pub const CHOSEN_MODEL: &str = "spanloom.model";
+/// The span goes on with the work of an interrupted one, to which it links.
+pub const RESUMED: &str = "spanloom.resumed";
+/// The turn made way for a new message before it had an answer.
+pub const YIELDED: &str = "spanloom.yielded";
+/// On an iteration that may call no tools: the status of the limit that is near.
+pub const LAST: &str = "spanloom.last";
+pub const DECISION: &str = "spanloom.approval.decision";
+pub const DECIDER: &str = "spanloom.approval.by";
+pub const APPROVAL_SCOPE: &str = "spanloom.approval.scope";
 
 // These carry a span's messages and error to the store, and go no further.
 pub const INPUT_MESSAGE: &str = "spanloom.message.input";

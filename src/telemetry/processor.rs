@@ -2,7 +2,10 @@
 
 use std::{fmt, time::Duration};
 
-use opentelemetry::{Context, KeyValue, Value, trace::SpanContext};
+use opentelemetry::{
+    Context, KeyValue, TraceFlags, Value,
+    trace::{SpanContext, TraceState},
+};
 use opentelemetry_sdk::{
     error::OTelSdkResult,
     trace::{Span, SpanData, SpanProcessor},
@@ -52,6 +55,12 @@ pub(super) fn ids(context: &SpanContext) -> SpanLink {
     }
 }
 
+/// The reverse of [`ids`].
+pub fn context(ids: SpanLink) -> SpanContext {
+    let (trace_id, span_id) = (ids.trace_id.0.into(), ids.span_id.0.into());
+    SpanContext::new(trace_id, span_id, TraceFlags::SAMPLED, false, TraceState::NONE)
+}
+
 /// The span as a row: attributes that have a column move into it.
 fn record(data: SpanData, ended: bool) -> Box<SpanRecord> {
     let SpanLink { trace_id, span_id } = ids(&data.span_context);
@@ -81,6 +90,8 @@ fn record(data: SpanData, ended: bool) -> Box<SpanRecord> {
         output: None,
         input_tokens: None,
         output_tokens: None,
+        estimated_tokens: None,
+        cost_usd: None,
         attributes_json: None,
         events: data.events.into_iter().map(event).collect(),
         links: data.links.iter().map(|link| ids(&link.span_context)).collect(),
@@ -100,12 +111,16 @@ fn record(data: SpanData, ended: bool) -> Box<SpanRecord> {
             (names::OUTPUT_MESSAGE, Value::I64(id)) => span.output = Some(MessageId(id)),
             (names::INPUT_TOKENS, Value::I64(count)) => span.input_tokens = count.try_into().ok(),
             (names::OUTPUT_TOKENS, Value::I64(count)) => span.output_tokens = count.try_into().ok(),
+            (names::ESTIMATED_TOKENS, Value::I64(count)) => {
+                span.estimated_tokens = count.try_into().ok()
+            }
+            (names::COST_USD, Value::F64(cost)) => span.cost_usd = Some(cost),
             (_, value) => rest.push(KeyValue::new(key, value)),
         }
     }
-    // A helper's id is its own span's, which nobody knew before the start.
+    // A helper's id is its first span's, which nobody knew before the start.
     if rest.iter().any(|pair| pair.key.as_str() == names::HELPER_NUMBER) {
-        span.helper = Some(span_id);
+        span.helper.get_or_insert(span_id);
     }
     span.attributes_json = (!rest.is_empty()).then(|| values::to_json_text(&rest));
     span

@@ -12,8 +12,11 @@ use tracing::{Dispatch, Level, Metadata, field};
 use tracing_core::{callsite::DefaultCallsite, metadata};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
-use super::{names, processor::ids};
-use crate::types::{Kind, MessageId, OtelKind, SpanId, SpanStatus, TraceId};
+use super::{
+    names,
+    processor::{context, ids},
+};
+use crate::types::{Kind, MessageId, OtelKind, SpanId, SpanLink, SpanRecord, SpanStatus, TraceId};
 
 // Written out because `span!` obeys a host program's compile-time level limits.
 static CALLSITE: DefaultCallsite = DefaultCallsite::new(&METADATA);
@@ -35,6 +38,20 @@ pub struct Place {
 }
 
 impl Place {
+    /// The place of a span in the record.
+    pub fn of(span: &SpanRecord) -> Self {
+        let context = context(SpanLink { trace_id: span.trace_id, span_id: span.span_id });
+        Self { context, helper: span.helper, iteration: span.iteration }
+    }
+
+    pub fn ids(&self) -> SpanLink {
+        ids(&self.context)
+    }
+
+    pub fn iteration(&self) -> Option<u32> {
+        self.iteration
+    }
+
     pub fn trace_id(&self) -> TraceId {
         ids(&self.context).trace_id
     }
@@ -52,6 +69,7 @@ pub struct SpanBuilder<'a> {
     parent: Option<&'a Place>,
     attributes: Vec<KeyValue>,
     iteration: Option<u32>,
+    helper: Option<SpanId>,
     is_helper: bool,
 }
 
@@ -72,6 +90,7 @@ impl<'a> SpanBuilder<'a> {
             parent,
             attributes,
             iteration,
+            helper: parent.and_then(|parent| parent.helper),
             is_helper: false,
         }
     }
@@ -79,6 +98,10 @@ impl<'a> SpanBuilder<'a> {
     pub fn with(mut self, key: &'static str, value: impl Into<Value>) -> Self {
         self.attributes.push(KeyValue::new(key, value));
         self
+    }
+
+    pub fn with_some(self, key: &'static str, value: Option<impl Into<Value>>) -> Self {
+        self.with_all(value.map(|value| KeyValue::new(key, value)))
     }
 
     pub fn with_all(mut self, attributes: impl IntoIterator<Item = KeyValue>) -> Self {
@@ -101,8 +124,9 @@ impl<'a> SpanBuilder<'a> {
     }
 
     /// This span is the request's helper `number`, and those below it belong to that helper.
-    pub fn helper(self, number: u32) -> Self {
-        Self { is_helper: true, iteration: None, ..self }
+    /// A helper that is resumed has an `id` already.
+    pub fn helper(self, number: u32, id: Option<SpanId>) -> Self {
+        Self { is_helper: true, helper: id, iteration: None, ..self }
             .with(names::HELPER_NUMBER, i64::from(number))
     }
 
@@ -119,9 +143,9 @@ impl<'a> SpanBuilder<'a> {
             let context = Context::new().with_remote_span_context(parent.context.clone());
             inner.set_parent(context).expect("the span has not started");
         }
-        let helper = self.parent.and_then(|parent| parent.helper).filter(|_| !self.is_helper);
+
         let inherited = [
-            helper.map(|id| KeyValue::new(names::HELPER_ID, id.to_string())),
+            self.helper.map(|id| KeyValue::new(names::HELPER_ID, id.to_string())),
             self.iteration.map(|number| KeyValue::new(names::ITERATION, i64::from(number))),
         ];
         for KeyValue { key, value, .. } in
@@ -131,7 +155,7 @@ impl<'a> SpanBuilder<'a> {
         }
         // Asking for the context is what starts the span, and so stores it.
         let context = inner.context().span().span_context().clone();
-        let helper = if self.is_helper { Some(ids(&context).span_id) } else { helper };
+        let helper = self.helper.or(self.is_helper.then(|| ids(&context).span_id));
         Span { inner, place: Place { context, helper, iteration: self.iteration } }
     }
 }

@@ -22,6 +22,10 @@ pub fn from_json(attributes: Attributes) -> impl Iterator<Item = KeyValue> {
     attributes.into_iter().map(|(key, value)| KeyValue::new(key, otel_value(value)))
 }
 
+pub fn strings(texts: impl IntoIterator<Item = impl Into<StringValue>>) -> Value {
+    Value::Array(Array::String(texts.into_iter().map(Into::into).collect()))
+}
+
 fn json_value(value: Value) -> Json {
     match value {
         Value::Bool(flag) => flag.into(),

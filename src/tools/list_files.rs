@@ -1,17 +1,17 @@
 //! `list_files`: the files in a folder and below it.
 
-use std::{collections::BTreeMap, path::Path, sync::Arc, time::Instant};
+use std::{collections::BTreeMap, path::Path};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{PAGE, Tool, ToolError, Workspace, parse_arguments, spec, walk};
+use super::{Context, PAGE, Tool, ToolError, parse_arguments, spec, walk};
 use crate::types::{Body, Role, ToolSpec};
 
 /// With more files than this, the listing shows one level.
 const MOST_FILES: usize = 300;
 
-pub struct ListFiles(pub Arc<Workspace>);
+pub struct ListFiles;
 
 #[derive(Deserialize)]
 struct Arguments {
@@ -29,9 +29,9 @@ impl Tool for ListFiles {
         spec("list_files", "List files.", properties, &[])
     }
 
-    fn run(&self, arguments: Value, deadline: Instant) -> Result<Body, ToolError> {
+    fn run(&self, arguments: Value, context: &Context<'_>) -> Result<Body, ToolError> {
         let Arguments { path, glob } = parse_arguments(arguments)?;
-        let found = walk::find(&self.0, &path, glob.as_deref(), deadline)?;
+        let found = walk::find(context, &path, glob.as_deref())?;
         let depth = found.start.iter().count() + 1;
         let mut entries: BTreeMap<&Path, Option<usize>> = BTreeMap::new();
         for (file, _) in &found.files {

@@ -1,17 +1,24 @@
 //! What agents can do in the outside world. Calls reach a tool only through the runtime's gate.
 
+mod edit;
 mod list_files;
 mod read_file;
 mod search_files;
 mod secret_files;
+mod text_file;
 mod walk;
 mod workspace;
 
-use std::{sync::Arc, time::Instant};
+use std::{path::Path, time::Instant};
 
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 
+pub use edit::{Edit, EditTool, receipt_of};
+pub use list_files::ListFiles;
+pub use read_file::ReadFile;
+pub use search_files::SearchFiles;
 pub use workspace::Workspace;
 
 use crate::types::{Body, ToolSpec};
@@ -19,11 +26,38 @@ use crate::types::{Body, ToolSpec};
 /// The bytes a tool aims to return at most. One that has more says how to get the rest.
 pub const PAGE: usize = 30_000;
 
+/// A tool that changes nothing.
 pub trait Tool: Send + Sync {
     fn spec(&self) -> ToolSpec;
 
-    /// Runs on a thread that may block. Long work gives up at `deadline`.
-    fn run(&self, arguments: Value, deadline: Instant) -> Result<Body, ToolError>;
+    /// Runs on a thread that may block. Long work calls [`Context::go_on`] now and then.
+    fn run(&self, arguments: Value, context: &Context<'_>) -> Result<Body, ToolError>;
+}
+
+/// What one call may reach, and for how long.
+pub struct Context<'a> {
+    pub workspace: &'a Workspace,
+    /// Whether the policy lets this call show the file at a real path in the workspace.
+    pub permits: &'a dyn Fn(&Path) -> bool,
+    /// At most [`PAGE`], and less for a model with a small context window.
+    pub page: usize,
+    pub deadline: Instant,
+    pub cancel: &'a CancellationToken,
+}
+
+impl Context<'_> {
+    fn go_on(&self) -> Result<(), ToolError> {
+        match () {
+            () if self.cancel.is_cancelled() => Err(ToolError::Cancelled),
+            () if Instant::now() > self.deadline => Err(ToolError::TimedOut),
+            () => Ok(()),
+        }
+    }
+
+    fn check(&self, file: &Path) -> Result<(), ToolError> {
+        let denied = || ToolError::Denied(format!("the policy withholds {}", file.display()));
+        (self.permits)(file).then_some(()).ok_or_else(denied)
+    }
 }
 
 /// A failure that goes back to the model.
@@ -41,15 +75,16 @@ pub enum ToolError {
     TimedOut,
     #[error("the call was cancelled")]
     Cancelled,
+    #[error(
+        "Spanloom was stopped during this call, and its outcome is unknown. It was not run again: check before you repeat it"
+    )]
+    OutcomeUnknown,
 }
 
-pub fn file_tools(workspace: Workspace) -> Vec<Arc<dyn Tool>> {
-    let workspace = Arc::new(workspace);
-    vec![
-        Arc::new(read_file::ReadFile(workspace.clone())),
-        Arc::new(list_files::ListFiles(workspace.clone())),
-        Arc::new(search_files::SearchFiles(workspace)),
-    ]
+impl ToolError {
+    pub fn no_record(error: anyhow::Error) -> Self {
+        Self::Failed(format!("nothing was changed, because the record cannot be written: {error}"))
+    }
 }
 
 /// A tool's description. Every word of it is paid for in every model call.

@@ -1,19 +1,17 @@
 //! `search_files`: the lines that match a regular expression.
 
-use std::{sync::Arc, time::Instant};
-
 use regex::{Regex, RegexBuilder};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{PAGE, Tool, ToolError, Workspace, parse_arguments, spec, walk};
+use super::{Context, PAGE, Tool, ToolError, parse_arguments, spec, walk};
 use crate::types::{Body, Role, ToolSpec, text};
 
 const MOST_MATCHES: usize = 200;
 /// Bytes of a long line shown on each side of a match, and of the match itself.
 const MARGIN: usize = 200;
 
-pub struct SearchFiles(pub Arc<Workspace>);
+pub struct SearchFiles;
 
 #[derive(Deserialize)]
 struct Arguments {
@@ -33,19 +31,17 @@ impl Tool for SearchFiles {
         spec("search_files", "Find lines in files.", properties, &["pattern"])
     }
 
-    fn run(&self, arguments: Value, deadline: Instant) -> Result<Body, ToolError> {
+    fn run(&self, arguments: Value, context: &Context<'_>) -> Result<Body, ToolError> {
         let Arguments { pattern, path, glob } = parse_arguments(arguments)?;
         let regex = RegexBuilder::new(&pattern).case_insensitive(true).multi_line(true).build();
         let regex = regex.map_err(|error| ToolError::Arguments(format!("pattern: {error}")))?;
 
         let mut result = Body::new(Role::Tool, "");
         let mut count = 0;
-        let mut found = walk::find(&self.0, &path, glob.as_deref(), deadline)?;
+        let mut found = walk::find(context, &path, glob.as_deref())?;
         'files: for (listed, real) in &found.files {
-            if Instant::now() > deadline {
-                return Err(ToolError::TimedOut);
-            }
-            let text = match self.0.read_text(real) {
+            context.go_on()?;
+            let text = match context.workspace.read_text(real) {
                 Ok(text) => text,
                 Err(error) if *real == found.start => return Err(error),
                 Err(error) => {

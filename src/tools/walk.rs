@@ -1,14 +1,11 @@
 //! Finding the files under a folder, through the workspace's confined handle.
 
-use std::{
-    path::{Path, PathBuf},
-    time::Instant,
-};
+use std::path::{Path, PathBuf};
 
 use globset::{GlobBuilder, GlobMatcher};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use super::{ToolError, Workspace};
+use super::{Context, ToolError, Workspace};
 
 const MOST_NAMES: usize = 10;
 
@@ -25,14 +22,11 @@ pub struct Found {
 }
 
 /// The readable files at or under `given` that `glob` matches.
-pub fn find(
-    workspace: &Workspace,
-    given: &str,
-    glob: Option<&str>,
-    deadline: Instant,
-) -> Result<Found, ToolError> {
+pub fn find(context: &Context<'_>, given: &str, glob: Option<&str>) -> Result<Found, ToolError> {
+    let workspace = context.workspace;
     let start = workspace.resolve(given)?;
     if !workspace.is_folder(&start) {
+        context.check(&start)?;
         return Ok(Found {
             files: vec![(start.clone(), start.clone())],
             start,
@@ -50,7 +44,7 @@ pub fn find(
     let mut walk = Walk {
         workspace,
         glob: glob.map(|glob| glob.compile_matcher()),
-        deadline,
+        context,
         rules: Vec::new(),
         found: Found::default(),
     };
@@ -98,7 +92,7 @@ impl Found {
 struct Walk<'a> {
     workspace: &'a Workspace,
     glob: Option<GlobMatcher>,
-    deadline: Instant,
+    context: &'a Context<'a>,
     /// The `.gitignore` files above the current folder, outermost first.
     rules: Vec<Gitignore>,
     found: Found,
@@ -106,9 +100,7 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     fn visit(&mut self, folder: &Path) -> Result<(), ToolError> {
-        if Instant::now() > self.deadline {
-            return Err(ToolError::TimedOut);
-        }
+        self.context.go_on()?;
         let entries = self.workspace.entries(folder).unwrap_or_else(|error| {
             self.found.unreadable.push(error.to_string());
             Vec::new()
@@ -141,8 +133,10 @@ impl Walk<'_> {
                 Ok(_) if kind.is_dir() => self.visit(&path)?,
                 // A linked folder inside the workspace is walked under its own name.
                 Ok(real) if kind.is_symlink() && self.workspace.is_folder(&real) => {}
-                Ok(real) => self.found.files.push((path, real)),
-                Err(_) => self.found.withheld += 1,
+                Ok(real) if [&path, &real].into_iter().all(|path| (self.context.permits)(path)) => {
+                    self.found.files.push((path, real))
+                }
+                _ => self.found.withheld += 1,
             }
         }
         self.rules.truncate(inherited);

@@ -7,14 +7,18 @@ use std::{
 
 use cap_std::{
     ambient_authority,
-    fs::{Dir, DirEntry, FileType},
+    fs::{Dir, DirEntry, FileType, Metadata},
 };
 
 use super::{
     ToolError,
     secret_files::{SecretFiles, holds_private_key},
+    text_file::{NOT_TEXT, TextFile},
 };
-use crate::{config::Secrets, types::SetupError};
+use crate::{
+    config::Secrets,
+    types::{FileVersion, SetupError, hash_of},
+};
 
 const LARGEST_FILE: u64 = 128 << 20;
 
@@ -42,8 +46,7 @@ impl Workspace {
                 root.display()
             ))
         })?;
-        let reserved: Vec<PathBuf> =
-            reserved.iter().filter_map(|path| path.canonicalize().ok()).collect();
+        let reserved: Vec<PathBuf> = reserved.iter().flat_map(|path| places_of(path)).collect();
         if let Some(folder) = reserved.iter().find(|path| root.starts_with(path)) {
             return Err(SetupError(format!(
                 "the workspace lies in the data folder {}, which tools may not read. Name another \
@@ -64,6 +67,14 @@ impl Workspace {
         })
     }
 
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub(super) fn dir(&self) -> &Dir {
+        &self.dir
+    }
+
     /// The real place of a path that a model gave, relative to the root.
     pub(super) fn resolve(&self, given: &str) -> Result<PathBuf, ToolError> {
         self.locate(given).map_err(|mut error| {
@@ -80,26 +91,57 @@ impl Workspace {
         })
     }
 
-    pub(super) fn locate(&self, given: &str) -> Result<PathBuf, ToolError> {
+    pub fn locate(&self, given: &str) -> Result<PathBuf, ToolError> {
+        // Both the name given and the file it leads to count, since either may be a link.
+        let real = self.real(&self.name(given)?).map_err(|error| explain(given, &error))?;
+        self.check(&real)?;
+        Ok(real)
+    }
+
+    /// A path that a model gave, relative to the root, with its links not followed.
+    pub fn name(&self, given: &str) -> Result<PathBuf, ToolError> {
         let path = Path::new(given);
-        let path: PathBuf = path
-            .strip_prefix(&self.root)
-            .unwrap_or(path)
-            .components()
-            .filter(|part| *part != Component::CurDir)
-            .collect();
+        let path = without_dots(path.strip_prefix(&self.root).unwrap_or(path));
         if path.has_root() {
             return Err(outside(given));
         }
-        // Both the name given and the file it leads to count, since either may be a link.
         self.check(&path)?;
-        let real = self
-            .dir
-            .canonicalize(Path::new(".").join(path))
-            .map_err(|error| explain(given, &error))?;
-        let real: PathBuf = real.components().filter(|part| *part != Component::CurDir).collect();
+        Ok(path)
+    }
+
+    /// The real place of a file that may be changed. It need not exist yet, nor need its folders.
+    pub(super) fn locate_writable(
+        &self,
+        given: &str,
+        through_link: bool,
+    ) -> Result<PathBuf, ToolError> {
+        let name = self.name(given)?;
+        let failed = |why: &str| Err(ToolError::Failed(format!("{given:?} {why}")));
+        let exists = |path: &&Path| self.dir.symlink_metadata(Path::new(".").join(path)).is_ok();
+        let known = name.ancestors().find(exists).unwrap_or(Path::new(""));
+        let new = name.strip_prefix(known).expect("it is an ancestor");
+        if new.components().any(|part| part == Component::ParentDir) {
+            return Err(outside(given));
+        } else if given.ends_with('/') || name.as_os_str().is_empty() {
+            return failed("names no file");
+        } else if !through_link && self.dir.symlink_metadata(&name).is_ok_and(|it| it.is_symlink())
+        {
+            return failed("is a link, which cannot be deleted");
+        }
+        let mut real = self.real(known).map_err(|error| explain(given, &error))?;
+        real.extend(new);
         self.check(&real)?;
+        if name.iter().chain(&real).any(|part| part.eq_ignore_ascii_case(".git")) {
+            return Err(ToolError::Denied(format!("{given} is git's own, and cannot be changed")));
+        }
+        if real.to_str().is_none_or(|text| text.contains(char::is_control)) {
+            return failed("holds a character that a file's name should not");
+        }
         Ok(real)
+    }
+
+    fn real(&self, path: &Path) -> io::Result<PathBuf> {
+        Ok(without_dots(&self.dir.canonicalize(Path::new(".").join(path))?))
     }
 
     /// Refuses secret files and Spanloom's own.
@@ -119,7 +161,7 @@ impl Workspace {
         }
         if self.secret_files.include(path) {
             return Err(ToolError::Denied(format!(
-                "{} may hold secrets, so it cannot be read",
+                "{} may hold secrets, so it cannot be read or changed",
                 path.display()
             )));
         }
@@ -128,6 +170,10 @@ impl Workspace {
 
     /// A resolved file's text, with `\n` line ends and without the runtime's keys.
     pub(super) fn read_text(&self, path: &Path) -> Result<String, ToolError> {
+        self.text_of(path, &self.read(path)?.0)
+    }
+
+    pub(super) fn read(&self, path: &Path) -> Result<(Vec<u8>, Metadata), ToolError> {
         let name = path.to_string_lossy();
         let refuse = |why: &str| Err(ToolError::Failed(format!("{name} {why}")));
         let failed = |error: io::Error| explain(&name, &error);
@@ -145,24 +191,46 @@ impl Workspace {
             .open(path)
             .and_then(|file| file.take(LARGEST_FILE).read_to_end(&mut bytes))
             .map_err(failed)?;
+        Ok((bytes, metadata))
+    }
 
-        let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
-        if malformed || text.contains('\0') {
-            return refuse("is not UTF-8 text: it is binary, or must be saved as UTF-8");
-        }
+    pub(super) fn text_of(&self, path: &Path, content: &[u8]) -> Result<String, ToolError> {
+        let name = path.display();
+        let file = TextFile::decode(content);
+        let mut text: String =
+            file.ok_or_else(|| ToolError::Failed(format!("{name} {NOT_TEXT}")))?.text().into();
         if holds_private_key(&text) {
             return Err(ToolError::Denied(format!(
                 "{name} holds a private key, so it cannot be read"
             )));
         }
-        let mut text = if text.contains('\r') {
-            text.replace("\r\n", "\n").replace('\r', "\n")
-        } else {
-            text.into_owned()
-        };
         // Here as well as at the gate, so that no excerpt holds half a key and no search can probe for one.
         self.secrets.redact(&mut text);
         Ok(text)
+    }
+
+    /// A resolved file that is about to be changed, if it exists.
+    pub(super) fn read_for_change(
+        &self,
+        path: &Path,
+    ) -> Result<Option<(Vec<u8>, Metadata)>, ToolError> {
+        if !self.dir.exists(path) {
+            return Ok(None);
+        }
+        let (content, metadata) = self.read(path)?;
+        let refuse = |why: &str| Err(ToolError::Denied(format!("{} {why}", path.display())));
+        let text = encoding_rs::UTF_8.decode(&content).0;
+        // The model saw the file without the key, and the ledger would keep it.
+        if holds_private_key(&text) || self.secrets.are_in(&text) {
+            return refuse("holds a key, so it cannot be changed");
+        } else if metadata.permissions().readonly() {
+            return refuse("is read-only");
+        }
+        Ok(Some((content, metadata)))
+    }
+
+    pub(super) fn version(&self, path: &Path, content: Option<&[u8]>) -> FileVersion {
+        FileVersion { path: self.root.join(path), hash: content.map(hash_of) }
     }
 
     pub(super) fn is_folder(&self, path: &Path) -> bool {
@@ -180,6 +248,21 @@ impl Workspace {
             .and_then(|entries| entries.map(describe).collect());
         entries.map_err(|error| explain(&folder.to_string_lossy(), &error))
     }
+}
+
+fn without_dots(path: &Path) -> PathBuf {
+    path.components().filter(|part| *part != Component::CurDir).collect()
+}
+
+/// Where a path is and where it leads. A config file that does not exist yet counts too.
+fn places_of(path: &Path) -> Vec<PathBuf> {
+    let path = std::path::absolute(path).unwrap_or_default();
+    let through = |part: &Path| {
+        let mut real = part.canonicalize().ok()?;
+        real.extend(path.strip_prefix(part).ok()?);
+        Some(real)
+    };
+    path.ancestors().filter_map(through).collect()
 }
 
 fn explain(name: &str, error: &io::Error) -> ToolError {

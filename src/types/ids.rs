@@ -2,10 +2,13 @@
 
 use std::{fmt, num::ParseIntError, str::FromStr};
 
+use super::SetupError;
+
 macro_rules! hex_id {
     ($(#[$doc:meta])* $name:ident($integer:ty), $digits:literal) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, utoipa::ToSchema)]
+        #[schema(value_type = String)]
         #[cfg_attr(test, derive(ts_rs::TS), ts(type = "string"))]
         pub struct $name(pub $integer);
 
@@ -53,3 +56,19 @@ hex_id!(
 /// A message's number in one store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct MessageId(pub i64);
+
+/// The one of `ids` that starts with `prefix`, if any does.
+pub fn by_prefix<T: fmt::Display>(
+    prefix: &str,
+    ids: impl IntoIterator<Item = T>,
+) -> Result<Option<T>, SetupError> {
+    let start = prefix.to_lowercase();
+    let mut found =
+        ids.into_iter().filter(|id| !start.is_empty() && id.to_string().starts_with(&start));
+    match (found.next(), found.next()) {
+        (Some(first), Some(second)) => Err(SetupError(format!(
+            "{prefix:?} starts both {first} and {second}. Give more of the id."
+        ))),
+        (first, _) => Ok(first),
+    }
+}

@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{MessageId, Role, SpanId, TraceId};
+use super::{FileVersion, MessageId, Role, SpanId, SpanLink, TraceId};
 
 /// One node of the history tree. The path from the root to a message is what a model was sent.
 #[derive(Clone, Debug, PartialEq)]
@@ -18,6 +18,12 @@ pub struct Message {
     /// The span that produced it: the edge that blame follows.
     pub span_id: SpanId,
     pub body: Body,
+}
+
+impl Message {
+    pub fn producer(&self) -> SpanLink {
+        SpanLink { trace_id: self.trace_id, span_id: self.span_id }
+    }
 }
 
 /// What a message says.
@@ -36,6 +42,10 @@ pub struct Body {
     pub tools: Vec<ToolSpec>,
     /// The message whose words this one passes on, such as the answer inside a helper's result.
     pub source: Option<MessageId>,
+    /// The helper whose result this is.
+    pub reports: Option<SpanId>,
+    /// The files whose content the agent knows from this message.
+    pub files: Vec<FileVersion>,
     pub opaque: Option<Opaque>,
 }
 
@@ -50,8 +60,17 @@ impl Body {
             call_id: None,
             tools: Vec::new(),
             source: None,
+            reports: None,
+            files: Vec::new(),
             opaque: None,
         }
+    }
+
+    /// A message that is all the runtime's own words.
+    pub fn framed(role: Role, text: &str) -> Self {
+        let mut body = Self::new(role, "");
+        body.frame(text);
+        body
     }
 
     /// Appends text that is the runtime's own, not data.
@@ -75,7 +94,7 @@ impl Body {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
 #[cfg_attr(test, derive(ts_rs::TS))]
 pub struct ToolCall {
     /// Unique within its message.
@@ -97,7 +116,7 @@ impl ToolCall {
 }
 
 /// A tool as a model sees it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
 #[cfg_attr(test, derive(ts_rs::TS))]
 pub struct ToolSpec {
     pub name: String,

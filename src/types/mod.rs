@@ -1,20 +1,26 @@
 //! Plain data that every other module shares.
 
+mod event;
 mod ids;
 mod message;
 mod span;
 mod status;
 pub mod text;
 mod usage;
+mod write;
 
-pub use ids::{ConversationId, MessageId, SpanId, TraceId};
+pub use event::{Approval, ConversationSummary, Event, What};
+pub use ids::{ConversationId, MessageId, SpanId, TraceId, by_prefix};
 pub use message::{Body, Message, Opaque, ToolCall, ToolSpec};
 pub use span::{
     Attributes, HelperSummary, SpanEvent, SpanLink, SpanRecord, TraceSummary, millis_between,
-    unix_nanos,
+    timestamp, unix_nanos,
 };
-pub use status::{Kind, OtelKind, Role, RunStatus, SpanStatus};
-pub use usage::Usage;
+pub use status::{
+    Action, Decider, Decision, Kind, Origin, OtelKind, Role, RunStatus, SpanStatus, WriteState,
+};
+pub use usage::{Usage, round_cost};
+pub use write::{Author, FileVersion, Write, hash_of};
 
 /// A fault in how Spanloom was called or configured. The message names the cause and the fix.
 #[derive(Debug, thiserror::Error)]
@@ -25,3 +31,8 @@ pub struct SetupError(pub String);
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct NotFound(pub String);
+
+/// Something that cannot be done while another process, or another state of affairs, lasts.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Conflict(pub String);

@@ -1,11 +1,13 @@
 //! Spans and traces as the store holds them. Times are nanoseconds since the Unix epoch.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use utoipa::ToSchema;
 
 use super::{
-    ConversationId, Kind, MessageId, OtelKind, RunStatus, SpanId, SpanStatus, TraceId, Usage,
+    ConversationId, Kind, MessageId, Origin, OtelKind, RunStatus, SpanId, SpanStatus, TraceId,
+    Usage,
 };
 
 pub type Attributes = serde_json::Map<String, serde_json::Value>;
@@ -33,6 +35,9 @@ pub struct SpanRecord {
     pub output: Option<MessageId>,
     pub input_tokens: Option<u64>,
     pub output_tokens: Option<u64>,
+    /// What the budget was charged in place of counts that the server did not give.
+    pub estimated_tokens: Option<u64>,
+    pub cost_usd: Option<f64>,
     /// The attributes that have no field above, as a JSON object. Most spans are never asked for
     /// them, and as text they cost one allocation instead of dozens.
     pub attributes_json: Option<String>,
@@ -54,12 +59,19 @@ impl SpanRecord {
 
     /// What this span adds to a total: nothing, unless it is a model call that has ended.
     pub fn usage(&self) -> Usage {
+        if self.kind != Kind::Model || self.ended_at.is_none() {
+            return Usage::default();
+        }
+        let usage = Usage {
+            input_tokens: self.input_tokens,
+            output_tokens: self.output_tokens,
+            estimated_tokens: self.estimated_tokens.unwrap_or_default(),
+            cost_usd: self.cost_usd,
+            ..Usage::default()
+        };
         // An attempt that the server took on has an output, however little of it came.
         let turned_away = self.status == SpanStatus::Error && self.output.is_none();
-        match self.kind == Kind::Model && self.ended_at.is_some() {
-            true => Usage::of_call(self.input_tokens, self.output_tokens, !turned_away),
-            false => Usage::default(),
-        }
+        if turned_away { usage } else { usage.billed() }
     }
 }
 
@@ -70,7 +82,7 @@ pub struct SpanEvent {
     pub attributes: Attributes,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(test, derive(ts_rs::TS))]
 pub struct SpanLink {
     pub trace_id: TraceId,
@@ -78,12 +90,15 @@ pub struct SpanLink {
 }
 
 /// One row of the trace list.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
 #[cfg_attr(test, derive(ts_rs::TS))]
 pub struct TraceSummary {
     pub trace_id: TraceId,
     pub conversation_id: Option<ConversationId>,
     pub workspace: Option<String>,
+    pub origin: Option<Origin>,
+    /// The name of the schedule that started it.
+    pub schedule: Option<String>,
     /// The start of the user's message.
     pub title: String,
     pub status: RunStatus,
@@ -95,7 +110,7 @@ pub struct TraceSummary {
     pub usage: Usage,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
 #[cfg_attr(test, derive(ts_rs::TS))]
 pub struct HelperSummary {
     pub id: SpanId,
@@ -111,6 +126,11 @@ pub struct HelperSummary {
 
 pub fn unix_nanos(time: SystemTime) -> i64 {
     time.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i64
+}
+
+/// RFC 3339, in UTC, to the millisecond.
+pub fn timestamp(nanos: i64) -> String {
+    humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_nanos(nanos as u64)).to_string()
 }
 
 /// The time between two instants in milliseconds, to the microsecond. JSON carries this form,

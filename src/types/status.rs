@@ -3,7 +3,7 @@
 macro_rules! names {
     ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal,)+ }) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
         #[cfg_attr(test, derive(ts_rs::TS))]
         pub enum $name {
             $($(#[$variant_doc])* #[serde(rename = $text)] $variant,)+
@@ -98,6 +98,74 @@ names! {
         Helper = "helper",
         /// A word from the runtime. Providers receive it as a user message.
         Notice = "notice",
+    }
+}
+
+names! {
+    /// Where a request came from.
+    Origin {
+        Run = "run",
+        Chat = "chat",
+        Api = "api",
+        Schedule = "schedule",
+    }
+}
+
+names! {
+    Decision {
+        Allow = "allow",
+        Deny = "deny",
+    }
+}
+
+names! {
+    /// Who or what decided on a tool call.
+    Decider {
+        /// The operator, at the terminal.
+        Terminal = "terminal",
+        /// The operator, through the HTTP API.
+        Api = "api",
+        /// The operator, who had allowed the tool for the whole conversation.
+        Conversation = "conversation",
+        Deadline = "deadline",
+        /// Nobody was there to ask.
+        Unattended = "unattended",
+        /// The user answered the main agent's question with another message.
+        NewMessage = "new_message",
+        /// The agent was stopped first.
+        Stop = "stop",
+    }
+}
+
+names! {
+    /// What a write does to its target.
+    Action {
+        Create = "create",
+        Modify = "modify",
+        Delete = "delete",
+    }
+}
+
+names! {
+    /// What became of a write.
+    WriteState {
+        /// It is being made now.
+        Intended = "intended",
+        Applied = "applied",
+        /// It never reached the file.
+        Abandoned = "abandoned",
+        /// Its process died, and the file has changed since.
+        Unknown = "unknown",
+    }
+}
+
+impl Action {
+    pub fn between(file_before: bool, file_after: bool) -> Self {
+        match (file_before, file_after) {
+            (false, _) => Self::Create,
+            (true, true) => Self::Modify,
+            (true, false) => Self::Delete,
+        }
     }
 }
 

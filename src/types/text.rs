@@ -1,7 +1,7 @@
 //! Shortening text.
 
 /// The first `limit` characters.
-fn head(text: &str, limit: usize) -> &str {
+pub fn head(text: &str, limit: usize) -> &str {
     if text.len() <= limit {
         return text;
     }

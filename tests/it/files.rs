@@ -71,7 +71,7 @@ fn ranges_and_pages_say_where_they_lie() {
         json!({"path": "empty"}),
     ];
     assert_eq!(results(&rig, "read_file", asked), expected);
-    assert_says(&result(&rig, "read_file", json!({"path": "wide"})), &["é\n[this line is cut"]);
+    assert_says(&result(&rig, "read_file", json!({"path": "wide"})), &["é\n[cut: ", "read_result"]);
 
     let (mut whole, mut next) = (String::new(), Some(1));
     while let Some(start) = next {

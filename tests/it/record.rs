@@ -73,7 +73,7 @@ fn content_is_stored_once_however_often_it_is_read_and_sent() {
     assert_eq!(rig.stored_texts().iter().filter(|text| text.contains("distinctive")).count(), 1);
     let messages: u32 =
         rig.database().query_row("SELECT count(*) FROM messages", [], |row| row.get(0)).unwrap();
-    assert_eq!(messages, 2 * (2 + 2 * 20 + 1));
+    assert_eq!(messages, 2 * (3 + 2 * 20 + 1));
 }
 
 #[test]

@@ -63,7 +63,7 @@ fn recorded_answers_are_read_with_their_usage() {
     ] {
         let run = Rig::with_replies([recording(name)]).run("go");
         assert_eq!(run["answer"], answer);
-        assert_eq!(run["usage"], json!({"input_tokens": input, "output_tokens": output}));
+        assert_eq!(tokens(&run), json!([input, output]));
         assert_eq!(
             run["warnings"].to_string().contains("output limit"),
             name.contains("length"),
@@ -299,7 +299,7 @@ fn openrouter_gets_its_reasoning_details_back_whole() {
     ]);
     assert_eq!(rig.model.last().messages()[2]["reasoning_details"], whole);
     let attributes = &rig.detail(&rig.spans("model")[0])["attributes"];
-    assert_eq!(attributes["spanloom.cost_usd"], 0.25);
+    assert_eq!(rig.spans("model")[0]["usage"]["cost_usd"], 0.25);
     assert_eq!(attributes["gen_ai.usage.cache_read.input_tokens"], 4);
 }
 
@@ -338,7 +338,7 @@ fn streams_may_end_in_many_ways() {
         let rig = Rig::with_replies([reply.in_pieces(5)]);
         let run = rig.run("go");
         assert_eq!((text(&run["answer"]), rig.model.requests().len()), ("季度", 1), "{quirk}");
-        assert_eq!(run["usage"], json!({"input_tokens": 9, "output_tokens": 2}), "{quirk}");
+        assert_eq!(tokens(&run), json!([9, 2]), "{quirk}");
     }
 }
 
@@ -386,8 +386,8 @@ fn a_server_that_rejects_stream_options_is_asked_without_and_its_usage_is_unknow
         None => Reply::events([delta(json!({"content": "hi"})), finish("stop")]),
     });
     let rig = rig.config("max_retries = 0");
-    let unknown = json!({"input_tokens": null, "output_tokens": null, "unreported_calls": 1});
     let run = rig.run("go");
-    assert_eq!((&run["answer"], &run["usage"]), (&json!("hi"), &unknown));
-    assert_eq!(rig.json(&["show", "last"])["usage"], unknown);
+    assert_eq!((&run["answer"], tokens(&run)), (&json!("hi"), json!([null, null])));
+    assert_eq!(run["usage"]["unreported_calls"], 1);
+    assert_eq!(rig.json(&["show", "last"])["usage"], run["usage"]);
 }

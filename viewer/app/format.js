@@ -16,10 +16,19 @@ export function duration(ms) {
 }
 
 /** @param {Usage} usage */
-export function tokens({ input_tokens, output_tokens, unreported_calls }) {
-  if (input_tokens === null && output_tokens === null)
-    return unreported_calls ? "tokens unknown" : "no tokens";
-  return (unreported_calls ? "at least " : "") + count((input_tokens ?? 0) + (output_tokens ?? 0), "token");
+export function tokens({ input_tokens, output_tokens, unreported_calls, estimated_tokens }) {
+  const total = count((input_tokens ?? 0) + (output_tokens ?? 0) + (estimated_tokens ?? 0), "token");
+  if (estimated_tokens) return `an estimated ${total}`;
+  if (input_tokens === null && output_tokens === null) return unreported_calls ? "tokens unknown" : "no tokens";
+  return unreported_calls ? `at least ${total}` : total;
+}
+
+/** Empty where no call was made. @param {Usage} usage */
+export function cost({ cost_usd, unpriced_calls, estimated_tokens }) {
+  if (cost_usd === null) return unpriced_calls ? "cost unknown" : "";
+  const mark = unpriced_calls ? "at least " : estimated_tokens ? "about " : "";
+  const digits = cost_usd < 1 ? { maximumSignificantDigits: 3 } : {};
+  return mark + cost_usd.toLocaleString("en", { style: "currency", currency: "USD", ...digits });
 }
 
 /** @param {string} timestamp */

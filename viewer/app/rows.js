@@ -51,13 +51,13 @@ export function ancestors(row) {
 
 /** @param {Row} row */
 export function title({ step, helper }) {
-  if (helper?.id === step.span_id) return `helper ${helper.number}`;
+  if (helper && step.kind === "agent") return `helper ${helper.number}`;
   return step.name.replace(/^(invoke_workflow|invoke_agent|execute_tool) /, "");
 }
 
 /** A helper's own row tells queued from running, and names the limit it hit. @param {Row} row */
 export function status({ step, helper }) {
-  return helper?.id === step.span_id ? helper.status : (step.outcome ?? step.status);
+  return step.outcome ?? (helper && step.kind === "agent" ? helper.status : step.status);
 }
 
 /** Whose work the row is, and when. @param {Row} row */

@@ -3,7 +3,7 @@
 /** @import { StepDetail, StepMessage } from "../api.js" */
 /** @import { Row } from "./rows.js" */
 import { useApi } from "./fetching.js";
-import { colour, count, duration, tokens } from "./format.js";
+import { colour, cost, count, duration, tokens } from "./format.js";
 import { html } from "./html.js";
 import { Pending, Status } from "./parts.js";
 import { Link, stepUrl } from "./router.js";
@@ -18,12 +18,13 @@ export function StepPanel({ row, rows }) {
   const { step, helper } = row;
   const isLive = /** @param {StepDetail} detail */ (detail) => detail.status === "running";
   const { data: detail, failure } = useApi(`/traces/${step.trace_id}/spans/${step.span_id}`, isLive);
-  const isHelper = helper?.id === step.span_id;
+  const isHelper = helper !== undefined && step.kind === "agent";
   const usage = isHelper ? helper.usage : step.usage;
   const facts = [
     isHelper ? count(helper.iterations, "iteration") : step.iteration !== null && whereabouts(row),
     step.duration_ms !== null && duration(step.duration_ms),
     usage && tokens(usage),
+    usage && cost(usage),
   ];
   return html`<aside class="panel" aria-label="Step" tabindex="0" style=${{ "--colour": colour(helper?.number) }}>
     <h2>${title(row)}</h2>

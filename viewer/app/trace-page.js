@@ -3,7 +3,7 @@
 /** @import { Row } from "./rows.js" */
 import { CallTree } from "./call-tree.js";
 import { useApi } from "./fetching.js";
-import { count, duration, moment, tokens } from "./format.js";
+import { cost, count, duration, moment, tokens } from "./format.js";
 import { html } from "./html.js";
 import { Pending, Problem, Status } from "./parts.js";
 import { navigate, stepUrl } from "./router.js";
@@ -29,7 +29,8 @@ export function TracePage({ traceId, spanId }) {
     count(tree.helper_count, "helper"),
     count(tree.span_count, "span"),
     tokens(tree.usage),
-  ];
+    cost(tree.usage),
+  ].filter(Boolean);
   return html`<div class="trace">
     <header>
       <h1>${tree.title}</h1>

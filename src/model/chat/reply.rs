@@ -99,6 +99,16 @@ impl Draft {
         self.finish_reason.is_some() && !self.finished_early
     }
 
+    /// The text that will be the answer: none of what [`Self::sort_text`] may yet move elsewhere.
+    pub(in crate::model) fn answer_so_far(&self) -> &str {
+        let mut text = self.text.trim_start();
+        if let Some(rest) = text.strip_prefix("<think>") {
+            text = rest.split_once("</think>").map_or("", |(_, answer)| answer.trim_start());
+        }
+        let may_open = |tag: &str| text.starts_with(tag) || tag.starts_with(text);
+        if may_open("<think>") || may_open("<tool_call>") { "" } else { text }
+    }
+
     /// Judges a stream that closed without an error.
     pub(in crate::model) fn check_complete(&self) -> Result<(), Fault> {
         let has_content = !self.text.is_empty() || !self.calls.is_empty();

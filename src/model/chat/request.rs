@@ -86,6 +86,11 @@ impl Transcript {
         self.messages.push(raw(&self.message(body, opaque)));
     }
 
+    /// The bytes of its messages and tools.
+    pub fn bytes(&self) -> usize {
+        self.messages.iter().chain(&self.tools).map(|json| json.get().len() + 1).sum()
+    }
+
     pub(in crate::model) fn encode(
         &self,
         parameters: &Map<String, Value>,
@@ -101,8 +106,7 @@ impl Transcript {
             stream_options: ask_for_usage.then(|| json!({"include_usage": true})),
             parameters,
         };
-        let encoded = self.messages.iter().chain(&self.tools).map(|json| json.get().len() + 1);
-        let mut bytes = Vec::with_capacity(encoded.sum::<usize>() + 512);
+        let mut bytes = Vec::with_capacity(self.bytes() + 512);
         serde_json::to_writer(&mut bytes, &request).expect("every key is a string");
         bytes
     }

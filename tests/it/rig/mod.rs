@@ -2,6 +2,8 @@
 
 pub mod collector;
 pub mod model;
+pub mod server;
+pub mod terminal;
 
 use std::{
     fs,
@@ -15,6 +17,9 @@ use std::{
 
 pub use model::{Asked, Model, Reply, call, calls, delegate, say};
 pub use serde_json::{Value, json};
+pub use server::Served;
+/// Holds a reply back until the test opens it.
+pub use tokio_util::sync::CancellationToken as Latch;
 
 /// Runs the scripted servers.
 pub static TOKIO: LazyLock<tokio::runtime::Runtime> =
@@ -68,6 +73,11 @@ impl Rig {
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, content).unwrap();
         self
+    }
+
+    /// A file of the workspace, or `None` if there is none.
+    pub fn read(&self, name: &str) -> Option<String> {
+        fs::read_to_string(self.path("work space").join(name)).ok()
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -194,7 +204,12 @@ impl Running {
 
     /// Sends Ctrl-C and returns the exit code.
     pub fn interrupt(&mut self) -> Option<i32> {
-        let sent = Command::new("sh").args(["-c", &format!("kill -INT {}", self.0.id())]).status();
+        self.signal("INT")
+    }
+
+    pub fn signal(&mut self, name: &str) -> Option<i32> {
+        let sent =
+            Command::new("sh").args(["-c", &format!("kill -{name} {}", self.0.id())]).status();
         assert!(sent.unwrap().success());
         self.0.wait().unwrap().code()
     }
@@ -217,14 +232,20 @@ pub fn closed_port() -> (tokio::net::TcpSocket, String) {
 
 /// Status, headers and body of a GET.
 pub fn get(url: &str, headers: &[(&str, &str)]) -> (u16, http::HeaderMap, String) {
-    let client = reqwest::Client::builder()
-        .no_proxy()
-        .tls_certs_only([])
-        .redirect(reqwest::redirect::Policy::none());
+    fetch(client().get(url), headers)
+}
+
+pub fn client() -> reqwest::Client {
+    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]);
+    client.redirect(reqwest::redirect::Policy::none()).build().unwrap()
+}
+
+pub fn fetch(
+    request: reqwest::RequestBuilder,
+    headers: &[(&str, &str)],
+) -> (u16, http::HeaderMap, String) {
     let request =
-        headers.iter().fold(client.build().unwrap().get(url), |request, (name, value)| {
-            request.header(*name, *value)
-        });
+        headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
     TOKIO.block_on(async {
         let response = request.send().await.unwrap();
         (response.status().as_u16(), response.headers().clone(), response.text().await.unwrap())
@@ -260,4 +281,14 @@ pub fn list(value: &Value) -> Vec<Value> {
 /// One field of each item.
 pub fn pluck(items: &[Value], field: &str) -> Vec<Value> {
     items.iter().map(|item| item[field].clone()).collect()
+}
+
+/// The input and output tokens of a run, trace or helper.
+pub fn tokens(of: &Value) -> Value {
+    json!([of["usage"]["input_tokens"], of["usage"]["output_tokens"]])
+}
+
+/// Those of a run's, trace's or conversation's helpers.
+pub fn statuses(of: &Value) -> Vec<Value> {
+    pluck(&list(&of["helpers"]), "status")
 }

@@ -15,7 +15,7 @@ use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::{TOKIO, list, text};
+use super::{Latch, TOKIO, list, text};
 
 pub struct Model {
     pub base_url: String,
@@ -48,6 +48,7 @@ pub struct Reply {
     status: Option<u16>,
     headers: Vec<(&'static str, String)>,
     delay: Duration,
+    latch: Option<Latch>,
     piece: Option<usize>,
     ending: Ending,
 }
@@ -119,6 +120,10 @@ impl Reply {
         Self { delay: Duration::from_millis(milliseconds), ..self }
     }
 
+    pub fn once(self, latch: &Latch) -> Self {
+        Self { latch: Some(latch.clone()), ..self }
+    }
+
     pub fn never() -> Self {
         Self::default().after(3_600_000)
     }
@@ -147,6 +152,15 @@ impl Asked {
         self.texts("user").remove(0)
     }
 
+    /// The newest message's text.
+    pub fn newest(&self) -> String {
+        self.messages().last().unwrap()["content"].as_str().unwrap_or_default().into()
+    }
+
+    pub fn is_helper(&self) -> bool {
+        self.texts("system")[0].starts_with("You are a helper")
+    }
+
     pub fn results(&self) -> Vec<String> {
         self.texts("tool")
     }
@@ -157,8 +171,10 @@ impl Asked {
     }
 
     pub fn tools(&self) -> Vec<String> {
-        list(&self.body["tools"])
-            .iter()
+        self.body["tools"]
+            .as_array()
+            .into_iter()
+            .flatten()
             .map(|tool| text(&tool["function"]["name"]).into())
             .collect()
     }
@@ -217,6 +233,9 @@ impl Model {
             };
             let reply =
                 asked.fault().map_or_else(|| script(&asked), |fault| Reply::error(400, fault));
+            if let Some(latch) = &reply.latch {
+                latch.cancelled().await;
+            }
             sleep(reply.delay).await;
             shared.lock().unwrap().in_flight -= 1;
             respond(reply, body.len() / 4, &shared)
@@ -236,6 +255,12 @@ impl Model {
 
     pub fn requests(&self) -> Vec<Asked> {
         self.log().requests.clone()
+    }
+
+    /// Waits until a request has come whose newest message holds `words`.
+    #[track_caller]
+    pub fn await_words(&self, words: &str) {
+        super::eventually(|| self.requests().iter().any(|asked| asked.newest().contains(words)));
     }
 
     pub fn last(&self) -> Asked {

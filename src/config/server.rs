@@ -1,0 +1,33 @@
+//! `[server]`: the names by which `serve` may be reached.
+
+use serde::{Deserialize, Deserializer, de::Error};
+use url::{Host, Url};
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Server {
+    /// Where users reach the server, if that is behind a proxy.
+    #[serde(deserialize_with = "some_url")]
+    pub public_url: Option<Url>,
+    #[serde(deserialize_with = "hosts")]
+    pub allowed_hosts: Vec<(Host, Option<u16>)>,
+}
+
+/// Reads `name` or `name:port`, as a `Host` header has it.
+pub fn host_and_port(text: &str) -> Option<(Host, Option<u16>)> {
+    let authority: http::uri::Authority =
+        text.parse().ok().filter(|_| !text.contains(['@', '*']))?;
+    Some((Host::parse(authority.host().trim_end_matches('.')).ok()?, authority.port_u16()))
+}
+
+fn some_url<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Url>, D::Error> {
+    super::url(input).map(Some)
+}
+
+fn hosts<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<(Host, Option<u16>)>, D::Error> {
+    let parse = |text: &String| {
+        let expected = r#"expected a host such as "spanloom.example.com" or "localhost:3000""#;
+        host_and_port(text).ok_or_else(|| D::Error::custom(format!("{expected}, not {text:?}")))
+    };
+    Vec::<String>::deserialize(input)?.iter().map(parse).collect()
+}

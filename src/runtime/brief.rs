@@ -1,0 +1,284 @@
+//! What an agent is set up with: instructions, model, rights and limits. Rights only narrow.
+
+use std::{sync::Arc, time::Duration};
+
+use opentelemetry::KeyValue;
+use serde_json::json;
+
+use super::{
+    Shared,
+    catalog::{self, DELEGATE, Entry, Job, TOOLS},
+    leash::Limit,
+    models::Served,
+    prompts,
+};
+use crate::{
+    config::{Config, Profile},
+    telemetry::{names, values},
+    tools::ToolError,
+    types::{Body, Role, SetupError, ToolSpec},
+};
+
+pub const MAIN: &str = "main";
+const HELPER: &str = "helper";
+
+pub struct Brief {
+    pub name: String,
+    /// 0 for the main agent.
+    pub depth: u32,
+    pub model: Arc<Served>,
+    pub max_iterations: Limit<u32>,
+    pub max_tokens: Option<Limit<u64>>,
+    pub timeout: Limit<Duration>,
+    /// What it may use.
+    tools: Vec<&'static Entry>,
+    /// What it may give its helpers.
+    grants: Vec<&'static Entry>,
+}
+
+impl Brief {
+    /// `model` is as `--model`.
+    pub fn for_main(
+        shared: &Shared,
+        model: Option<&str>,
+        has_workspace: bool,
+    ) -> Result<Self, SetupError> {
+        let (config, plain) = (&shared.config, Profile::default());
+        let profile = config.agents.get(MAIN).unwrap_or(&plain);
+        let all: Vec<_> =
+            catalog::rights().filter(|tool| has_workspace || !tool.needs_workspace()).collect();
+        let model = shared.models.get(config, model.or(profile.model.as_deref()))?;
+        let grants = named(&all, profile.grants.as_ref().or(profile.tools.as_ref()));
+        Ok(Self::new(
+            shared,
+            MAIN,
+            profile,
+            0,
+            model,
+            &named(&all, profile.tools.as_ref()),
+            &grants,
+        ))
+    }
+
+    /// The brief of a helper that this agent dispatches, with the profile and tools it asks for.
+    pub fn for_helper(
+        &self,
+        shared: &Shared,
+        agent: Option<&str>,
+        asked: Option<&Vec<String>>,
+    ) -> Result<Self, ToolError> {
+        let (config, plain, name) = (&shared.config, Profile::default(), agent.unwrap_or(HELPER));
+        let profile =
+            config.agents.get(name).filter(|_| name != MAIN).or((name == HELPER).then_some(&plain));
+        let profile = profile.ok_or_else(|| {
+            let known: Vec<_> =
+                helper_profiles(config).map(|(name, _)| name.as_str()).chain([HELPER]).collect();
+            ToolError::Arguments(format!(
+                "there is no agent {name}. There is: {}",
+                known.join(", ")
+            ))
+        })?;
+
+        let ceiling = usable(shared, &named(&self.grants, profile.tools.as_ref()), self.depth + 1);
+        let lacking = |name: &&String| !ceiling.iter().any(|tool| tool.goes_by(name));
+        if let Some(name) = asked.into_iter().flatten().find(lacking) {
+            return Err(ToolError::Denied(format!(
+                "a helper cannot have the tool {name}. It can have: {}",
+                list(&ceiling)
+            )));
+        }
+        let mut tools = named(&ceiling, asked);
+        tools.retain(|tool| asked.or(profile.tools.as_ref()).is_some() || !tool.changes_things());
+        let grants =
+            profile.grants.as_ref().map_or(tools.clone(), |names| named(&self.grants, Some(names)));
+        let model = match &profile.model {
+            Some(entry) => shared
+                .models
+                .get(config, Some(entry))
+                .map_err(|error| ToolError::Failed(error.0))?,
+            None => self.model.clone(),
+        };
+        Ok(Self::new(shared, name, profile, self.depth + 1, model, &tools, &grants))
+    }
+
+    fn new(
+        shared: &Shared,
+        name: &str,
+        profile: &Profile,
+        depth: u32,
+        model: Arc<Served>,
+        tools: &[&'static Entry],
+        grants: &[&'static Entry],
+    ) -> Self {
+        fn limit<T>(agent: &str, key: &str, most: T) -> Limit<T> {
+            Limit { most, setting: format!("agents.{agent}.{key}") }
+        }
+        let (helpers, budget) = (&shared.config.helpers, &shared.config.budget);
+        let (most, setting) = match depth {
+            0 => (budget.max_main_iterations.get(), "budget.max_main_iterations"),
+            _ => (helpers.max_iterations.get(), "helpers.max_iterations"),
+        };
+        let tools = usable(shared, tools, depth);
+        let may_dispatch = tools.iter().any(|tool| tool.name() == DELEGATE);
+        Self {
+            name: name.into(),
+            depth,
+            model,
+            max_iterations: profile.max_iterations.map_or_else(
+                || Limit { most, setting: setting.into() },
+                |most| limit(name, "max_iterations", most.get()),
+            ),
+            max_tokens: profile.max_tokens.map(|most| limit(name, "max_tokens", most.get())),
+            timeout: profile.timeout.map_or_else(
+                || Limit { most: helpers.timeout, setting: "helpers.timeout".into() },
+                |most| limit(name, "timeout", most),
+            ),
+            tools,
+            grants: if may_dispatch { usable(shared, grants, depth + 1) } else { Vec::new() },
+        }
+    }
+
+    pub fn may_use(&self, tool: &Entry) -> bool {
+        let has = |name: &str| self.tools.iter().any(|own| own.name() == name);
+        match tool.job {
+            Job::ListHelpers | Job::WaitHelpers | Job::CancelHelper => has(DELEGATE),
+            Job::ReadResult => self.tools.iter().any(|own| !own.changes_things()),
+            Job::Read(_) | Job::Edit(_) | Job::Delegate => has(tool.name()),
+        }
+    }
+
+    pub fn may_grant(&self, name: &str) -> bool {
+        self.grants.iter().any(|tool| tool.name() == name)
+    }
+
+    /// The names of its tools, for a model to read.
+    pub fn tool_list(&self) -> String {
+        list(&self.offered().collect::<Vec<_>>())
+    }
+
+    /// The message that its history starts with.
+    pub fn system_message(&self, config: &Config) -> Body {
+        let own = config.agents.get(&self.name).and_then(|profile| profile.instructions.as_deref());
+        let has_files = self.tools.iter().any(|tool| tool.needs_workspace());
+        let has_helpers = self.tools.iter().any(|tool| tool.name() == DELEGATE);
+        let may_write = self.tools.iter().any(|tool| tool.changes_things());
+        let usual = match self.depth {
+            0 => prompts::main(has_files, has_helpers),
+            _ => prompts::helper(has_files, may_write).into(),
+        };
+        let spec = |tool: &Entry| match tool.job {
+            Job::Delegate => self.dispatch_spec(config, tool.spec.clone()),
+            _ => tool.spec.clone(),
+        };
+        Body {
+            tools: self.offered().map(spec).collect(),
+            ..Body::new(Role::System, own.unwrap_or(&usual))
+        }
+    }
+
+    /// For its `invoke_agent` spans.
+    pub fn attributes(&self) -> Vec<KeyValue> {
+        let model = &self.model.client;
+        let names_of =
+            |tools: &[&'static Entry]| values::strings(tools.iter().map(|&tool| tool.name()));
+        let always = [
+            KeyValue::new(names::OPERATION, "invoke_agent"),
+            KeyValue::new(names::AGENT_NAME, self.name.clone()),
+            KeyValue::new(names::PROVIDER, model.provider()),
+            KeyValue::new(names::REQUEST_MODEL, model.config().name.clone()),
+            KeyValue::new(names::MAX_ITERATIONS, i64::from(self.max_iterations.most)),
+            KeyValue::new(names::TOOLS, names_of(&self.tools)),
+        ];
+        let is_helper = self.depth > 0;
+        let sometimes = [
+            (!self.grants.is_empty()).then(|| KeyValue::new(names::GRANTS, names_of(&self.grants))),
+            self.max_tokens
+                .as_ref()
+                .map(|limit| KeyValue::new(names::MAX_TOKENS, limit.most as i64)),
+            is_helper.then(|| KeyValue::new(names::HELPER_DEPTH, i64::from(self.depth))),
+            is_helper
+                .then(|| KeyValue::new(names::HELPER_TIMEOUT, self.timeout.most.as_secs_f64())),
+        ];
+        always.into_iter().chain(sometimes.into_iter().flatten()).collect()
+    }
+
+    fn offered(&self) -> impl Iterator<Item = &'static Entry> {
+        TOOLS.iter().filter(|tool| self.may_use(tool))
+    }
+
+    /// Offers `agent` and `tools` only where they add something, and then with their choices:
+    /// small models fill an open argument with made-up names.
+    fn dispatch_spec(&self, config: &Config, mut spec: ToolSpec) -> ToolSpec {
+        let properties = spec.parameters["properties"].as_object_mut().expect("it has arguments");
+        let describe = |(name, profile): (&String, &Profile)| {
+            profile
+                .description
+                .as_ref()
+                .map_or(name.clone(), |purpose| format!("{name}: {purpose}"))
+        };
+        let agents: Vec<_> = helper_profiles(config).map(describe).collect();
+        if agents.is_empty() {
+            properties.shift_remove("agent");
+        } else {
+            properties["agent"]["enum"] =
+                helper_profiles(config).map(|(name, _)| name.as_str()).collect();
+            properties["agent"]["description"] = json!(format!("Optional. {}", agents.join("; ")));
+        }
+        if self.grants.iter().any(|tool| tool.changes_things()) {
+            properties["tools"]["items"]["enum"] =
+                self.grants.iter().map(|tool| tool.name()).collect();
+            properties["tools"]["description"] = json!(prompts::HELPER_TOOLS);
+        } else {
+            properties.shift_remove("tools");
+        }
+        spec
+    }
+}
+
+/// Refuses profiles that name what does not exist.
+pub fn check_profiles(config: &Config) -> Result<(), SetupError> {
+    for (name, profile) in &config.agents {
+        let fault = |cause: &str| config.fault(format!("[agents.{name}]: {cause}"));
+        let tools = profile.tools.iter().chain(&profile.grants).flatten();
+        catalog::check_names(tools).map_err(|cause| fault(&cause))?;
+        if let Some(model) =
+            profile.model.as_ref().filter(|model| !config.models.contains_key(*model))
+        {
+            return Err(fault(&format!("there is no [models.{model}].")));
+        }
+        let has_limits = profile.max_iterations.is_some()
+            || profile.max_tokens.is_some()
+            || profile.timeout.is_some();
+        if name == MAIN && has_limits {
+            return Err(fault("the main agent's limits go in [budget]."));
+        }
+    }
+    Ok(())
+}
+
+fn helper_profiles(config: &Config) -> impl Iterator<Item = (&String, &Profile)> {
+    config.agents.iter().filter(|(name, _)| ![MAIN, HELPER].contains(&name.as_str()))
+}
+
+/// Those of `tools` that go by one of `names`, or all of them.
+fn named(tools: &[&'static Entry], names: Option<&Vec<String>>) -> Vec<&'static Entry> {
+    let is_named =
+        |tool: &&Entry| names.is_none_or(|names| names.iter().any(|name| tool.goes_by(name)));
+    tools.iter().copied().filter(is_named).collect()
+}
+
+/// Those of `tools` that the operator lets an agent at `depth` have.
+fn usable(shared: &Shared, tools: &[&'static Entry], depth: u32) -> Vec<&'static Entry> {
+    let helpers = &shared.config.helpers;
+    let may_dispatch = helpers.enabled && depth < helpers.max_depth;
+    let is_usable = |tool: &&Entry| {
+        (may_dispatch || tool.name() != DELEGATE)
+            && !shared.policy(tool.name()).denies_all(depth > 0)
+    };
+    tools.iter().copied().filter(is_usable).collect()
+}
+
+fn list(tools: &[&Entry]) -> String {
+    let names: Vec<_> = tools.iter().map(|tool| tool.name()).collect();
+    if names.is_empty() { "none".into() } else { names.join(", ") }
+}

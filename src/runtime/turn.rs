@@ -1,0 +1,139 @@
+//! One turn of the main agent, on the history that all of a conversation's requests share.
+//! The caller holds the conversation's floor.
+
+use std::mem;
+
+use anyhow::Result;
+
+use super::{
+    agent::{Agent, Pause},
+    brief::Brief,
+    course::{Course, Next},
+    history::History,
+    leash::Stop,
+    prompts,
+    request::Request,
+    unfinished::{self, Unfinished},
+};
+use crate::{
+    store::Line,
+    telemetry::{Place, names},
+    types::{Body, Kind, Origin, Role},
+};
+
+pub async fn take(course: &mut Course) -> Result<Pause, Stop> {
+    let (request, brief) = (course.request.clone(), course.brief.clone());
+    let (is_first, interrupted) = match mem::replace(&mut course.next, Next::Results) {
+        Next::Begin(waiting) => {
+            drop(waiting);
+            (true, None)
+        }
+        Next::Continue(place) => (false, Some(place)),
+        _ => (false, None),
+    };
+    let borrowed = borrow_history(&request, &brief, course.span.place(), interrupted.is_some());
+    let (mut history, unfinished) = borrowed.await.map_err(Stop::failed)?;
+
+    let (team, tally) = (&request.team, &mut course.tally);
+    let has_moved_on = !is_first && history.last_trace() != request.trace_id;
+    if has_moved_on && !team.is_empty() && !team.has_results() {
+        request.conversation.state().history = Some(history);
+        return Ok(Pause::Yielded);
+    }
+    let was_woken_before = tally.turn_offset > 0;
+    if interrupted.is_none() {
+        // "I have asked three helpers" must not pass for the answer of a follow-up that fails.
+        (tally.last_words, tally.turn_offset) = (None, tally.iterations);
+    }
+
+    let span = request.shared.recorder.together(|| {
+        let mut links = Vec::from_iter(interrupted.clone());
+        if is_first {
+            for trace in mem::take(&mut request.conversation.state().interrupted) {
+                let notice = format!("{}\n{}", prompts::INTERRUPTED, trace.title);
+                history.push(course.span.place(), Body::framed(Role::Notice, &notice));
+            }
+            history.copy(&course.opening);
+        } else if unfinished.is_none() && team.has_results() {
+            // Where only the last answer is shown, it must not be about the last helper alone.
+            let shows_one_answer = matches!(request.terms.origin, Origin::Run | Origin::Schedule);
+            links.extend(history.read_results(team, was_woken_before && shows_one_answer));
+        } else if has_moved_on {
+            let notice =
+                Body::framed(Role::Notice, &format!("{}\n{}", prompts::GO_ON, request.title));
+            history.push(course.span.place(), Body { source: Some(course.opening.id), ..notice });
+        }
+        let span = request
+            .shared
+            .telemetry
+            .span(Kind::Agent, format!("invoke_agent {}", brief.name), Some(course.span.place()))
+            .input(history.head())
+            .with_all(brief.attributes())
+            .with(names::FOLLOW_UP, tally.turn_offset > 0)
+            .with_some(names::RESUMED, interrupted.map(|_| true))
+            .start();
+        links.iter().for_each(|place| span.link(place));
+        span
+    });
+
+    let mut agent = Agent {
+        helper: None,
+        leash: request.leash(request.cancel.clone(), None),
+        team: team.clone(),
+        tally: mem::take(tally),
+        request: request.clone(),
+        brief,
+        history,
+    };
+    let pause = agent.run(&span, unfinished).await;
+    if matches!(pause, Ok(Pause::Yielded)) {
+        span.set(names::YIELDED, true);
+    }
+    agent.tally.close(span, &pause.clone().map(drop));
+    course.tally = agent.tally;
+    request.conversation.state().history = Some(agent.history);
+    pause
+}
+
+/// Adds the results that a stopped request never read, so that later turns do not wait for them.
+pub async fn leave_results(request: &Request, brief: &Brief, place: &Place) -> Result<()> {
+    let (mut history, _) = borrow_history(request, brief, place, false).await?;
+    request.shared.recorder.together(|| history.read_results(&request.team, false));
+    request.conversation.state().history = Some(history);
+    Ok(())
+}
+
+/// The conversation's history, ready for this request's next message. If the request `is_resuming`
+/// a turn and the history still ends in that turn's reply, the reply comes with it.
+async fn borrow_history(
+    request: &Request,
+    brief: &Brief,
+    place: &Place,
+    is_resuming: bool,
+) -> Result<(History, Option<Unfinished>)> {
+    let (shared, line) = (&request.shared, Line::Conversation(request.conversation.id));
+    let system = brief.system_message(&shared.config);
+    let held = request.conversation.state().history.take();
+    let mut history = match held {
+        Some(history) => history,
+        None => match unfinished::load(shared, line, brief).await? {
+            None => History::start(shared, line, brief, place, system.clone()),
+            Some((history, Some(own))) if is_resuming && own.reply.trace_id == request.trace_id => {
+                return Ok((history, Some(own)));
+            }
+            Some((mut history, unfinished)) => {
+                unfinished.into_iter().for_each(|unfinished| unfinished.abandon(&mut history));
+                history
+            }
+        },
+    };
+    // Providers' caches and signatures need one system prompt and tool list throughout a branch.
+    if !history.starts_with(brief, &system) {
+        let messages = history.messages().await?;
+        shared.recorder.together(|| {
+            history.restart(brief, place, system);
+            messages[1..].iter().for_each(|message| history.copy(message));
+        });
+    }
+    Ok((history, None))
+}

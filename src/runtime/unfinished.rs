@@ -1,0 +1,129 @@
+//! Reading a history back from the store, with whatever a crash left undone at its end.
+
+use std::{collections::HashMap, sync::Arc};
+
+use anyhow::Result;
+
+use super::{Shared, brief::Brief, history::History};
+use crate::{
+    ledger, model,
+    store::{Line, Reader, WriteFilter},
+    telemetry::{Place, names},
+    tools::{self, ToolError},
+    types::{Body, Kind, Message, Role, RunStatus, SpanId, SpanStatus, Write, WriteState},
+};
+
+/// A reply that ends its history, and how far its calls had come.
+pub struct Unfinished {
+    pub reply: Arc<Message>,
+    pub iteration: Place,
+    /// The limit that made it the agent's last.
+    pub last: Option<RunStatus>,
+    pub cut_short: Option<&'static str>,
+    /// By the id of the call.
+    pub calls: HashMap<String, Earlier>,
+}
+
+/// What the record holds of a tool call.
+pub struct Earlier {
+    pub place: Place,
+    pub result: Option<Message>,
+    /// The span in which it was allowed.
+    pub approval: Option<SpanId>,
+    write: Option<Write>,
+}
+
+/// `None` if the history has no message yet.
+pub async fn load(
+    shared: &Arc<Shared>,
+    line: Line,
+    brief: &Brief,
+) -> Result<Option<(History, Option<Unfinished>)>> {
+    let store = shared.recorder.store().clone();
+    let read = move || {
+        let reader = store.reader()?;
+        let Some(head) = reader.head(line)? else { return Ok(None) };
+        let messages = reader.branch(head)?;
+        let reply = messages.last().filter(|last| last.body.role == Role::Assistant).cloned();
+        let unfinished = match reply {
+            Some(reply) if reply.body.calls.is_empty() => Some(Unfinished::read(&reader, reply)?),
+            Some(reply) => {
+                ledger::reconcile(&store)?;
+                Some(Unfinished::read(&store.reader()?, reply)?)
+            }
+            None => None,
+        };
+        anyhow::Ok(Some((messages, unfinished)))
+    };
+    let found = tokio::task::spawn_blocking(read).await??;
+    Ok(found.map(|(messages, unfinished)| {
+        (History::of(shared, Some(line), brief, &messages), unfinished)
+    }))
+}
+
+impl Unfinished {
+    fn read(reader: &Reader, reply: Message) -> Result<Self> {
+        let attempt = reader.span(reply.trace_id, reply.span_id)?;
+        let iteration =
+            reader.span(reply.trace_id, attempt.parent_span_id.unwrap_or(reply.span_id))?;
+        let [finish_reason]: [String; 1] =
+            attempt.attribute(names::FINISH_REASONS).unwrap_or_default();
+
+        let mut calls: HashMap<String, Earlier> = HashMap::new();
+        if !reply.body.calls.is_empty() {
+            let writes = reader
+                .writes(&WriteFilter { trace: Some(reply.trace_id), ..WriteFilter::default() })?;
+            for span in reader.spans_of_calls(&reply)? {
+                let new =
+                    Earlier { place: Place::of(&span), result: None, approval: None, write: None };
+                let call = calls
+                    .entry(span.attribute(names::TOOL_CALL_ID).unwrap_or_default())
+                    .or_insert(new);
+                if span.kind == Kind::Tool {
+                    let write = writes.iter().find(|write| write.author.span_id == span.span_id);
+                    (call.place, call.result) = (Place::of(&span), reader.message(span.output)?);
+                    call.write = write.cloned().or(call.write.take());
+                } else if span.status == SpanStatus::Ok {
+                    call.approval = Some(span.span_id);
+                }
+            }
+        }
+        Ok(Self {
+            reply: Arc::new(reply),
+            iteration: Place::of(&iteration),
+            last: iteration.attribute(names::LAST),
+            cut_short: model::cut_short(&finish_reason),
+            calls,
+        })
+    }
+
+    /// Gives each call a result without running any, so that the history can go on to other things.
+    pub fn abandon(self, history: &mut History) {
+        let error = |error: ToolError| Body::framed(Role::Tool, &format!("Error: {error}."));
+        let stopped =
+            || Err(ToolError::Failed("Spanloom was stopped before this call ended".into()));
+        history.recorder().together(|| {
+            for call in &self.reply.body.calls {
+                let earlier = self.calls.get(&call.id);
+                if let Some(result) = earlier.and_then(|earlier| earlier.result.as_ref()) {
+                    history.copy(result);
+                    continue;
+                }
+                let body =
+                    earlier.and_then(Earlier::effect).unwrap_or_else(stopped).unwrap_or_else(error);
+                let producer = earlier.map_or(self.reply.producer(), |earlier| earlier.place.ids());
+                history.push_as(producer, Body { call_id: Some(call.id.clone()), ..body });
+            }
+        });
+    }
+}
+
+impl Earlier {
+    /// The result of a call that had, or may have had, its effect, and so must not run again.
+    pub fn effect(&self) -> Option<Result<Body, ToolError>> {
+        self.write.as_ref().map(|write| match write.state {
+            WriteState::Applied => Ok(tools::receipt_of(write)),
+            _ => Err(ToolError::OutcomeUnknown),
+        })
+    }
+}

@@ -1,0 +1,152 @@
+//! What a server does by itself: it resumes its interrupted requests, and runs the schedules.
+
+use std::{
+    collections::HashSet,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::Result;
+use futures_util::future::join_all;
+use jiff::Timestamp;
+use tokio::{task::spawn_blocking, time::sleep};
+
+use super::{Outcome, Resumer, Runtime, Terms, catalog};
+use crate::{
+    config::{Config, Schedule},
+    store::Reader,
+    types::{Conflict, Kind, Origin, RunStatus, SetupError, TraceId, unix_nanos},
+};
+
+/// How often the server looks for processes that died, and for schedules that nobody runs.
+const ROUND: Duration = Duration::from_secs(2);
+/// A timer stands still while the machine sleeps, so long waits look at the clock this often.
+const LONGEST_NAP: Duration = Duration::from_secs(20);
+
+/// Hears a line for the server's log.
+pub type Log = Arc<dyn Fn(&str) + Send + Sync>;
+
+impl Runtime {
+    /// Runs until it is dropped.
+    pub async fn keep_house(&self, log: Log) {
+        let mut tried = HashSet::new();
+        // First, so that no schedule starts beside a run of its own that is about to be resumed.
+        self.recover(&mut tried, &log).await;
+        let recovering = async {
+            loop {
+                sleep(ROUND).await;
+                self.recover(&mut tried, &log).await;
+            }
+        };
+        tokio::join!(recovering, self.run_schedules(&log));
+    }
+
+    async fn recover(&self, tried: &mut HashSet<TraceId>, log: &Log) {
+        let (store, timeout) = (self.store().clone(), self.0.config.budget.timeout);
+        let known = tried.clone();
+        let find =
+            move || store.recover().and_then(|()| resumable(&store.reader()?, timeout, &known));
+        // A store that is busy or full now is tried again in a moment.
+        let Ok(Ok(traces)) = spawn_blocking(find).await else { return };
+        for trace_id in traces {
+            match self.resume(trace_id, Resumer::Server).await {
+                Ok(_) => log(&format!("trace {trace_id}: resumed")),
+                Err(error) if error.is::<Conflict>() => {}
+                Err(error) => {
+                    tried.insert(trace_id);
+                    log(&format!("trace {trace_id}: not resumed: {error:#}"));
+                }
+            }
+        }
+    }
+
+    async fn run_schedules(&self, log: &Log) {
+        let schedules = &self.0.config.schedules;
+        if schedules.is_empty() {
+            return;
+        }
+        // Of several servers on one store, one runs them. Another takes over when that one ends.
+        let _lock = loop {
+            match self.store().try_lock("schedules") {
+                Ok(Some(lock)) => break lock,
+                Ok(None) | Err(_) => sleep(ROUND).await,
+            }
+        };
+        join_all(schedules.iter().map(|schedule| self.run_schedule(schedule, log))).await;
+    }
+
+    /// Times that pass while it runs, or while no server does, are left out.
+    async fn run_schedule(&self, schedule: &Schedule, log: &Log) {
+        let (name, mut last) = (&schedule.name, Timestamp::MIN);
+        while let Some(due) = schedule.next_after(Timestamp::now().max(last)) {
+            while let Ok(left) = Duration::try_from(due.duration_since(Timestamp::now())) {
+                sleep(left.min(LONGEST_NAP)).await;
+            }
+            last = due;
+            match self.fire(schedule).await {
+                Ok(None) => log(&format!("schedule {name}: left out, since its last run goes on")),
+                Ok(Some(Outcome { trace_id, status, error, denials, .. })) => {
+                    let remarks =
+                        error.into_iter().chain(denials.into_iter().take(1).map(|it| it.reason));
+                    let remarks: String = remarks.map(|remark| format!(": {remark}")).collect();
+                    log(&format!("schedule {name}: trace {trace_id}: {status}{remarks}"));
+                }
+                Err(error) => log(&format!("schedule {name}: {error:#}")),
+            }
+        }
+    }
+
+    async fn fire(&self, schedule: &Schedule) -> Result<Option<Outcome>> {
+        self.0.recorder.flush().await?;
+        let name = Some(schedule.name.clone());
+        let unfinished = self.store().read(|reader| reader.unfinished_traces(0)).await?;
+        if unfinished
+            .iter()
+            .any(|trace| trace.status == RunStatus::Running && trace.schedule == name)
+        {
+            return Ok(None);
+        }
+        let terms =
+            Terms { schedule: name, ..Terms::new(Origin::Schedule, false, schedule.allow.clone()) };
+        let started = self.submit(self.new_conversation().await?, &schedule.prompt, terms).await?;
+        started.outcome().await.map(Some)
+    }
+}
+
+/// The server's own interrupted requests that are within their deadline. One that was in the
+/// middle of a turn comes first, since its conversation's history ends with that turn.
+fn resumable(reader: &Reader, timeout: Duration, tried: &HashSet<TraceId>) -> Result<Vec<TraceId>> {
+    let mut found = Vec::new();
+    for trace in reader.unfinished_traces(unix_nanos(SystemTime::now() - timeout))? {
+        let is_own = matches!(trace.origin, Some(Origin::Api | Origin::Schedule));
+        if is_own && trace.status == RunStatus::Interrupted && !tried.contains(&trace.trace_id) {
+            let spans = reader.skeleton(trace.trace_id)?;
+            let turn = spans.iter().rfind(|span| span.kind == Kind::Agent && span.helper.is_none());
+            found.push((
+                turn.is_none_or(|turn| turn.outcome != Some(RunStatus::Interrupted)),
+                trace.trace_id,
+            ));
+        }
+    }
+    found.sort_by_key(|(is_between_turns, _)| *is_between_turns);
+    Ok(found.into_iter().map(|(_, trace_id)| trace_id).collect())
+}
+
+/// Refuses schedules that could not run, or be told apart.
+pub fn check_schedules(config: &Config) -> Result<(), SetupError> {
+    let mut names = HashSet::new();
+    for schedule in &config.schedules {
+        let fault =
+            |cause: &str| config.fault(format!("the schedule {:?}: {cause}", schedule.name));
+        catalog::check_names(&schedule.allow).map_err(|cause| fault(&cause))?;
+        match () {
+            () if !names.insert(&schedule.name) => return Err(fault("another has the same name.")),
+            () if schedule.prompt.trim().is_empty() => return Err(fault("its prompt is empty.")),
+            () if schedule.next_after(Timestamp::now()).is_none() => {
+                return Err(fault("its cron names no time to come."));
+            }
+            () => {}
+        }
+    }
+    Ok(())
+}

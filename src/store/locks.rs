@@ -1,0 +1,45 @@
+//! File locks that give a conversation, the schedules and the ledger one process at a time.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io,
+    path::PathBuf,
+};
+
+use super::{Store, private_file};
+
+/// Held until it is dropped or the process dies.
+pub struct Lock {
+    path: PathBuf,
+    _file: File,
+}
+
+impl Store {
+    /// `None` if the lock is held already.
+    pub fn try_lock(&self, name: &str) -> io::Result<Option<Lock>> {
+        let path = self.lock_path(name);
+        loop {
+            let file = private_file(&path)?;
+            match file.try_lock() {
+                Ok(()) => {}
+                Err(TryLockError::WouldBlock) => return Ok(None),
+                Err(TryLockError::Error(error)) => return Err(error),
+            }
+            // Its last holder removed the file just after it was opened here.
+            #[cfg(unix)]
+            if std::os::unix::fs::MetadataExt::nlink(&file.metadata()?) == 0 {
+                continue;
+            }
+            return Ok(Some(Lock { path, _file: file }));
+        }
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // A lock file that stays behind does no harm.
+        if cfg!(unix) {
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}
