@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::{Options, run::describe_export};
 use crate::{
     config::{Environment, ModelConfig},
-    model::Price,
+    model::{Facts, Price},
     net,
     runtime::{self, Setup},
 };
@@ -45,10 +45,10 @@ pub fn doctor(options: &Options, environment: Environment) -> Result<()> {
 
 impl Report {
     fn add_model(&mut self, model: &ModelConfig) {
-        let (name, window) = (&model.name, runtime::window(model));
-        let price = match Price::of(model) {
+        let (name, Facts { price, window }) = (&model.name, Facts::of(model));
+        let price = match price {
             Some(Price::Set(_)) => "priced by the config".into(),
-            Some(Price::Listed { provider, .. }) => format!("priced as at {provider}"),
+            Some(Price::Listed(listing)) => format!("priced as at {}", listing.provider),
             None => "price unknown, so no cost limit applies".to_owned(),
         };
         let size = window.map_or("unknown".into(), |tokens| tokens.to_string());

@@ -16,7 +16,7 @@ use url::Url;
 pub use chat::{Draft, Transcript};
 use error::Fault;
 pub use error::{CONTEXT_OVERFLOW, ModelError, Retry};
-pub use price::{Price, listed_window};
+pub use price::{Facts, Price};
 
 use crate::{
     config::{ModelConfig, Secrets},

@@ -52,7 +52,7 @@ pub use catalog::check_names;
 pub use course::{Outcome, Started};
 pub use feed::{Listener, Subscription};
 pub use follower::Follower;
-pub use models::window;
+
 pub use request::{Denial, Terms};
 pub use resume::Resumer;
 pub use upkeep::Log;

@@ -8,7 +8,7 @@ use std::{
 use super::{budget::Amount, slots::Slots};
 use crate::{
     config::{Config, Environment, ModelConfig, Secrets},
-    model::{self, Bill, Model, Price},
+    model::{Bill, Facts, Model, Price},
     types::SetupError,
 };
 
@@ -50,7 +50,7 @@ impl Models {
         }
         let model = config.model(chosen, &self.environment)?;
         check_price(config, &model)?;
-        let price = Price::of(&model);
+        let Facts { price, window } = Facts::of(&model);
         let thousand = Bill { input_tokens: Some(1000), ..Bill::default() };
         // Two entries for one model, such as with different parameters, share its queue.
         let twin = served.values().find(|other| {
@@ -63,7 +63,7 @@ impl Models {
                 Some(twin) => twin.lanes.clone(),
                 None => model.max_parallel.map(|count| Slots::new(count.get())),
             },
-            window: window(&model),
+            window,
             input_token: price
                 .as_ref()
                 .and_then(|price| price.cost(&thousand))
@@ -76,17 +76,13 @@ impl Models {
     }
 }
 
-pub fn window(model: &ModelConfig) -> Option<u64> {
-    model.context_window.map(|tokens| tokens.get().into()).or_else(|| model::listed_window(model))
-}
-
 /// Refuses a model without a price if the user set a cost limit, which could then not be kept.
 pub fn check_price(config: &Config, model: &ModelConfig) -> Result<(), SetupError> {
     let budget = &config.budget;
     let limits =
         [("max_cost_usd", budget.max_cost_usd), ("max_daily_cost_usd", budget.max_daily_cost_usd)];
     match limits.into_iter().find(|(_, limit)| limit.is_some_and(f64::is_finite)) {
-        Some((setting, _)) if Price::of(model).is_none() => Err(config.fault(format!(
+        Some((setting, _)) if Facts::of(model).price.is_none() => Err(config.fault(format!(
             "budget.{setting} cannot be enforced, because the price of the model {} is unknown. Remove \
              the limit, or give the model `price = {{ input = 0.5, output = 2 }}` with the dollars \
              that a million tokens cost.",

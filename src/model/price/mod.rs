@@ -1,43 +1,39 @@
 //! What a call costs: by the config's rates, else by the table that `genai-prices` maintains.
 
-use genai_prices::{Calculator, PriceRequest, Usage, UsageKey};
+mod table;
 
+use genai_prices::{Usage, UsageKey};
+
+use self::table::Listing;
 use super::Bill;
 use crate::config::{ModelConfig, Rates};
 
-/// Models whose weights are not public, by how their names start. At an address that the table
-/// lacks, only these can be priced: the server must be a proxy. Any other may well be local.
-const CLOSED_MODELS: [(&str, &str); 8] = [
-    ("gpt-3", "openai"),
-    ("gpt-4", "openai"),
-    ("gpt-5", "openai"),
-    ("gpt-6", "openai"),
-    ("o3", "openai"),
-    ("o4", "openai"),
-    ("claude-", "anthropic"),
-    ("gemini-", "google"),
-];
-
 pub enum Price {
     Set(Rates),
-    Listed { provider: String, model: String },
+    Listed(Listing),
+}
+
+/// What the config, or else the table, says of a model. `None` where neither does.
+pub struct Facts {
+    pub price: Option<Price>,
+    /// The context window, in tokens.
+    pub window: Option<u64>,
+}
+
+impl Facts {
+    pub fn of(model: &ModelConfig) -> Self {
+        let listing = Listing::of(model);
+        Self {
+            window: model
+                .context_window
+                .map(|it| it.get().into())
+                .or(listing.as_ref().and_then(|it| it.window)),
+            price: model.price.map(Price::Set).or(listing.map(Price::Listed)),
+        }
+    }
 }
 
 impl Price {
-    /// `None` if it is unknown.
-    pub fn of(model: &ModelConfig) -> Option<Self> {
-        if let Some(rates) = model.price {
-            return Some(Self::Set(rates));
-        }
-        let maker = || CLOSED_MODELS.iter().find(|(start, _)| model.name.starts_with(start));
-        let provider = match listed_provider(model) {
-            Some(provider) => provider,
-            None => maker()?.1.into(),
-        };
-        let price = Self::Listed { provider, model: model.name.clone() };
-        price.cost(&Bill { input_tokens: Some(1), ..Bill::default() }).map(|_| price)
-    }
-
     /// In US dollars.
     pub fn cost(&self, bill: &Bill) -> Option<f64> {
         let count = |tokens: Option<u32>| f64::from(tokens.unwrap_or_default());
@@ -53,33 +49,17 @@ impl Price {
                     ((input - read - written) * rates.input + cached + output * rates.output) / 1e6,
                 )
             }
-            Self::Listed { provider, model } => {
+            Self::Listed(listing) => {
                 let usage = Usage::from([
                     (UsageKey::INPUT_TOKENS, input),
                     (UsageKey::OUTPUT_TOKENS, output),
                     (UsageKey::CACHE_READ_TOKENS, read),
                     (UsageKey::CACHE_WRITE_TOKENS, written),
                 ]);
-                let request = PriceRequest::new(model, &usage).with_provider_id(provider);
-                Some(genai_prices::calculate(&request).ok()?.total_price)
+                Some(listing.calculate(&usage)?.total_price)
             }
         }
     }
-}
-
-/// The context window that the table gives a model at its provider's own address.
-pub fn listed_window(model: &ModelConfig) -> Option<u64> {
-    let (provider, usage) = (listed_provider(model)?, Usage::default());
-    let request = PriceRequest::new(&model.name, &usage).with_provider_id(&provider);
-    let id = genai_prices::calculate(&request).ok()?.model_id;
-    let provider = Calculator::bundled().find_provider(Some(&provider), None).ok()??;
-    provider.models().find(|listed| listed.id() == id)?.context_window()
-}
-
-fn listed_provider(model: &ModelConfig) -> Option<String> {
-    // Every provider is on https, and loading the table takes longer than a short local run.
-    let address = Some(model.base_url.as_str()).filter(|_| model.base_url.scheme() == "https")?;
-    Some(Calculator::bundled().find_provider(None, Some(address)).ok()??.id().into())
 }
 
 #[cfg(test)]
@@ -93,7 +73,7 @@ mod tests {
             output_tokens: Some(10_000),
             ..Bill::default()
         };
-        let cost = Price::of(&ModelConfig::new(base_url, name).unwrap())?.cost(&bill);
+        let cost = Facts::of(&ModelConfig::new(base_url, name).unwrap()).price?.cost(&bill);
         cost.map(crate::types::round_cost)
     }
 
@@ -101,6 +81,7 @@ mod tests {
     fn hosted_and_proxied_models_are_priced_and_local_ones_are_not() {
         // $2.50 for a million input tokens, $1.25 when cached, and $10 for output.
         assert_eq!(cost("https://api.openai.com/v1", "gpt-4o"), Some(0.3));
+        assert_eq!(cost("https://own.openai.azure.com/openai/v1", "gpt-4o"), Some(0.3));
         assert_eq!(cost("http://127.0.0.1:4000/v1", "gpt-4o"), Some(0.3));
         assert_eq!(cost("http://127.0.0.1:11434/v1", "gpt-oss:20b"), None);
         assert_eq!(cost("https://llm.example/v1", "deepseek-chat"), None);
@@ -111,7 +92,9 @@ mod tests {
     fn the_models_that_a_key_alone_selects_have_a_price_and_a_window() {
         for (_, base_url, name) in crate::config::HOSTED {
             assert!(cost(base_url, name).unwrap() > 0.0, "{name}");
-            assert!(listed_window(&ModelConfig::new(base_url, name).unwrap()).unwrap() >= 200_000);
+            assert!(
+                Facts::of(&ModelConfig::new(base_url, name).unwrap()).window.unwrap() >= 200_000
+            );
         }
     }
 }
