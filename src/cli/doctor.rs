@@ -49,7 +49,7 @@ impl Report {
         let price = match price {
             Some(Price::Set(_)) => "priced by the config".into(),
             Some(Price::Listed(listing)) => format!("priced as at {}", listing.provider),
-            None => "price unknown, so no cost limit applies".to_owned(),
+            None => "price unknown, so cost limits hold only if its server states costs".to_owned(),
         };
         let size = window.map_or("unknown".into(), |tokens| tokens.to_string());
         let line = format!(

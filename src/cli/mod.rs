@@ -194,6 +194,9 @@ fn execute(command: Command, options: &Options, environment: Environment) -> Res
             let job = Job::Prompt { prompt, conversation: options.conversation(continued)? };
             block_on(run::run(options, environment, job, allowed.allow))
         }
+        Command::Chat { .. } if options.json => {
+            Err(SetupError("chat has no JSON form. Use `run --json`, or the API.".into()).into())
+        }
         Command::Chat { continued, allowed } => block_on(chat::chat(
             options,
             environment,

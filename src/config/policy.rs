@@ -35,6 +35,8 @@ pub enum Subject<'a> {
 struct Rule {
     /// `None` matches every call.
     pattern: Option<Pattern>,
+    /// It can make what came before stricter, but not more generous.
+    only_tightens: bool,
     main: Option<Permission>,
     helpers: Option<Permission>,
 }
@@ -74,10 +76,19 @@ impl ToolPolicy {
 impl Policy {
     /// `tables` go from the general to the particular.
     pub fn new(default: Permission, tables: &[&ToolPolicy]) -> Self {
-        let whole =
-            |table: &&ToolPolicy| Rule { pattern: None, main: table.main, helpers: table.helpers };
-        let patterned = tables.iter().flat_map(|table| table.rules.iter().cloned());
-        Self { default, rules: tables.iter().map(whole).chain(patterned).collect() }
+        let whole = |table: &ToolPolicy, only_tightens: bool| Rule {
+            pattern: None,
+            only_tightens,
+            main: table.main,
+            helpers: table.helpers,
+        };
+        let mut rules: Vec<_> = tables.iter().map(|table| whole(table, false)).collect();
+        for (index, table) in tables.iter().enumerate() {
+            // A general table's patterns must not open what a particular one closes.
+            rules.extend((index > 0).then(|| whole(table, true)));
+            rules.extend_from_slice(&table.rules);
+        }
+        Self { default, rules }
     }
 
     pub fn has_patterns(&self) -> bool {
@@ -104,10 +115,12 @@ impl Policy {
     fn fold(&self, is_helper: bool, matches: impl Fn(&Pattern) -> bool) -> Permission {
         let (mut main, mut helpers, mut floor) = (self.default, self.default, Permission::Allow);
         for rule in self.rules.iter().filter(|rule| rule.pattern.as_ref().is_none_or(&matches)) {
-            main = rule.main.unwrap_or(main);
-            helpers = rule.helpers.unwrap_or(helpers);
+            let apply = |before: Permission, now: Option<Permission>| {
+                now.filter(|now| !rule.only_tightens || *now > before).unwrap_or(before)
+            };
+            (main, helpers) = (apply(main, rule.main), apply(helpers, rule.helpers));
             // A rule that names only the main agent binds helpers too, or delegating would evade it.
-            floor = rule.helpers.or(rule.main).unwrap_or(floor);
+            floor = apply(floor, rule.helpers.or(rule.main));
         }
         if is_helper { helpers.max(floor) } else { main }
     }
@@ -159,7 +172,7 @@ impl TryFrom<WrittenRule> for Rule {
             _ => return Err("a rule needs either path or host".into()),
         };
         match main.or(helpers) {
-            Some(_) => Ok(Self { pattern: Some(pattern), main, helpers }),
+            Some(_) => Ok(Self { pattern: Some(pattern), only_tightens: false, main, helpers }),
             None => Err("a rule needs main or helpers".into()),
         }
     }
@@ -188,6 +201,27 @@ mod tests {
             (Ask, "rules = [{path = 'DOCS/**', main = 'allow', helpers = 'deny'}]", (Ask, Deny)),
         ] {
             assert_eq!(decide(default, table, file), expected, "{table}");
+        }
+    }
+
+    #[test]
+    fn a_general_tables_patterns_never_loosen_a_particular_table() {
+        let general = "rules = [{path = 'notes', main = 'allow', helpers = 'allow'}, {path = 'locked', main = 'deny'}]";
+        for (particular, path, expected) in [
+            ("main = 'deny'", "notes/a", (Deny, Deny)),
+            ("helpers = 'ask'", "notes/a", (Allow, Ask)),
+            ("main = 'allow'\nhelpers = 'allow'", "locked/a", (Deny, Deny)),
+            (
+                "main = 'deny'\nrules = [{path = 'notes/a', main = 'allow'}]",
+                "notes/a",
+                (Allow, Allow),
+            ),
+        ] {
+            let tables: [ToolPolicy; 2] =
+                [general, particular].map(|it| toml::from_str(it).unwrap());
+            let policy = Policy::new(Ask, &tables.each_ref());
+            let decide = |is_helper| policy.decide(is_helper, Some(Subject::Path(path.as_ref())));
+            assert_eq!((decide(false), decide(true)), expected, "{particular}");
         }
     }
 

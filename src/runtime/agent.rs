@@ -8,7 +8,8 @@ use super::{
     Shared,
     attempts::{self, Answer, Purpose},
     brief::Brief,
-    gate,
+    budget::Reserve,
+    control, gate,
     helper::{Helper, Standing},
     history::History,
     leash::{self, Leash, Limit, Stop},
@@ -36,6 +37,7 @@ pub struct Agent {
     pub leash: Leash,
     pub team: Arc<Team>,
     pub tally: Tally,
+    pub reserve: Reserve,
 }
 
 /// What an agent has done in one request.
@@ -109,11 +111,17 @@ impl Agent {
         }
         let shared = self.request.shared.clone();
         shared.recorder.keep_pace().await.map_err(Stop::failed)?;
-        if self.team.has_results() {
-            let helpers = shared.recorder.together(|| self.history.read_results(&self.team, false));
-            helpers.iter().for_each(|helper| span.link(helper));
+        let helpers = shared.recorder.together(|| {
+            control::fetch_results(self);
+            self.history.read_results(&self.team, false)
+        });
+        helpers.iter().for_each(|helper| span.link(helper));
+        // A first call needs room for a second only if it can be had.
+        match (self.tally.iterations, &last) {
+            (0, _) => self.set_aside(2, false).or_else(|_| self.set_aside(1, false))?,
+            (_, Some(_)) => self.set_aside(1, true)?,
+            (_, None) => {}
         }
-        self.can_afford(1)?;
 
         self.tally.iterations += 1;
         let limit = last.as_ref().map(|stop| stop.status.as_str());
@@ -207,12 +215,12 @@ impl Agent {
     }
 
     /// The limit that leaves room for just one more iteration, which then asks for a summary.
-    fn nearest_limit(&self) -> Option<Stop> {
+    fn nearest_limit(&mut self) -> Option<Stop> {
         if self.tally.iterations + 1 >= self.brief.max_iterations.most {
             return Some(self.iteration_limit());
         }
         let has_begun = self.tally.iterations > 0;
-        has_begun.then(|| self.can_afford(2).err().or_else(|| self.leash.nearly_up()))?
+        has_begun.then(|| self.set_aside(2, false).err().or_else(|| self.leash.nearly_up()))?
     }
 
     fn iteration_limit(&self) -> Stop {
@@ -223,8 +231,8 @@ impl Agent {
         )
     }
 
-    /// Whether the budget has room for this many more prompts like the present one.
-    fn can_afford(&self, calls: u64) -> Result<(), Stop> {
+    /// Makes sure that the budget has room for this many more prompts like the present one.
+    fn set_aside(&mut self, calls: u64, to_sum_up: bool) -> Result<(), Stop> {
         let size = self.history.window.into_iter().fold(self.history.size(), u64::min);
         let (spent, tokens) = (self.tally.usage.charged(), calls * size);
         if let Some(Limit { most, setting }) = &self.brief.max_tokens
@@ -234,7 +242,7 @@ impl Agent {
             let reason = format!("it reached its limit of {most} tokens ({setting})");
             return Err(Stop::new(RunStatus::BudgetExhausted, reason));
         }
-        self.request.budget.check(self.brief.model.amount(tokens), self.helper.is_some())
+        self.reserve.set(self.brief.model.amount(tokens), to_sum_up)
     }
 
     /// Waits, without a slot, for all its helpers. Returns false if the user spoke first.

@@ -10,7 +10,7 @@ use std::{
 
 use tokio::time::{sleep, timeout};
 
-use super::{agent::Agent, billing, leash::Stop};
+use super::{agent::Agent, billing, leash::Stop, slots::Rank};
 use crate::{
     model::{CONTEXT_OVERFLOW, Draft, ModelError, Prompt, Retry},
     net,
@@ -33,7 +33,7 @@ pub enum Purpose {
     Summary,
 }
 
-/// A reply that is in the agent's history.
+/// A reply that is in the agent's history, unless it is empty.
 pub struct Answer {
     pub reply: Arc<Message>,
     pub cut_short: Option<&'static str>,
@@ -87,9 +87,15 @@ async fn attempt(
     if let Some(lanes) = &model.lanes {
         let user_waits = is_main && request.terms.origin != Origin::Schedule;
         agent.report("waiting for the model");
-        lane = Some(agent.leash.queue(lanes.queue(request.conversation.id, user_waits)).await?);
+        lane = Some(
+            agent
+                .leash
+                .queue(lanes.queue(request.conversation.id, Rank::urgent_if(user_waits)))
+                .await?,
+        );
     }
-    let claim = request.budget.claim(model.amount(agent.history.size()), !is_main)?;
+    let amount = model.amount(agent.history.size());
+    let claim = request.budget.claim(amount, &mut agent.reserve, purpose == Purpose::Last)?;
 
     agent.report("calling the model");
     let span = start_span(agent, parent, number, purpose == Purpose::Step);
@@ -130,8 +136,12 @@ async fn attempt(
                 if let Some(words) = words.filter(|_| is_for_user) {
                     agent.emit(&words.body.text, What::Message { role: Role::Assistant });
                 }
+                let has_words = words.is_some();
                 let reply = message.expect("a complete reply is billable");
-                agent.history.adopt(&reply);
+                // Some servers refuse a history that holds an empty reply.
+                if has_words || !reply.body.calls.is_empty() {
+                    agent.history.adopt(&reply);
+                }
                 span.end(SpanStatus::Ok);
                 Ok(Ok(Answer { reply, cut_short }))
             }

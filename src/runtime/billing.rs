@@ -1,5 +1,7 @@
 //! What a model call used and cost, on its span, in its agent's tally and in the budget.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use opentelemetry::Value;
 
 use super::{agent::Agent, history::estimate};
@@ -43,6 +45,7 @@ pub fn settle(agent: &mut Agent, span: &Span, reply: &Reply, is_billable: bool) 
         value.into_iter().for_each(|value| span.set(name, value));
     }
     reply.repairs.iter().for_each(|repair| span.event(names::REPAIR, *repair));
+    agent.brief.model.states_costs.fetch_or(bill.cost_usd.is_some(), Relaxed);
     agent.tally.usage += usage;
     agent.request.budget.spend(usage);
 

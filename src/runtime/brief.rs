@@ -113,6 +113,10 @@ impl Brief {
         fn limit<T>(agent: &str, key: &str, most: T) -> Limit<T> {
             Limit { most, setting: format!("agents.{agent}.{key}") }
         }
+        /// A profile can lower the operator's limit, and not raise it.
+        fn lower<T: Ord>(own: Option<Limit<T>>, most: T, setting: &str) -> Limit<T> {
+            own.filter(|own| own.most <= most).unwrap_or(Limit { most, setting: setting.into() })
+        }
         let (helpers, budget) = (&shared.config.helpers, &shared.config.budget);
         let (most, setting) = match depth {
             0 => (budget.max_main_iterations.get(), "budget.max_main_iterations"),
@@ -124,14 +128,16 @@ impl Brief {
             name: name.into(),
             depth,
             model,
-            max_iterations: profile.max_iterations.map_or_else(
-                || Limit { most, setting: setting.into() },
-                |most| limit(name, "max_iterations", most.get()),
+            max_iterations: lower(
+                profile.max_iterations.map(|most| limit(name, "max_iterations", most.get())),
+                most,
+                setting,
             ),
             max_tokens: profile.max_tokens.map(|most| limit(name, "max_tokens", most.get())),
-            timeout: profile.timeout.map_or_else(
-                || Limit { most: helpers.timeout, setting: "helpers.timeout".into() },
-                |most| limit(name, "timeout", most),
+            timeout: lower(
+                profile.timeout.map(|most| limit(name, "timeout", most)),
+                helpers.timeout,
+                "helpers.timeout",
             ),
             tools,
             grants: if may_dispatch { usable(shared, grants, depth + 1) } else { Vec::new() },

@@ -1,7 +1,8 @@
 //! What one request may spend, at all depths and over all its turns, and what a day may.
 //!
 //! A model call claims its input before it is made, so that twenty helpers cannot all pass a limit
-//! at once. Its output is known only afterwards.
+//! at once. Its output is known only afterwards. Each working helper also keeps a reserve for one
+//! more call, so that all of them can still sum up when the budget runs low.
 
 use std::{
     sync::{Arc, Mutex, MutexGuard},
@@ -19,6 +20,8 @@ use crate::{
 
 /// Helpers stop at this much of the tokens, cost and time, so that the main agent can still answer.
 pub const HELPERS_SHARE: f64 = 0.9;
+/// A helper's last prompt is longer than the one its reserve was sized by, and may go this far.
+const SUMMING_UP_SHARE: f64 = 0.95;
 /// How soon the spending of other processes is noticed.
 const REFRESH: Duration = Duration::from_secs(1);
 
@@ -36,11 +39,19 @@ pub struct Budget {
 }
 
 /// What is spent, and what calls in flight have claimed.
-#[derive(Default)]
 struct Used {
     helpers: u32,
     tokens: f64,
     usd: f64,
+    /// The sum of the helpers' reserves.
+    reserved: Amount,
+}
+
+/// What is kept for an agent's next calls, from other helpers. The main agent's share needs none.
+pub struct Reserve {
+    budget: Arc<Budget>,
+    is_helper: bool,
+    amount: Amount,
 }
 
 /// Part of the budget, set aside until it is dropped.
@@ -71,6 +82,7 @@ impl Budget {
             helpers,
             tokens: spent.charged() as f64,
             usd: spent.cost_usd.unwrap_or_default(),
+            reserved: Amount { tokens: 0.0, usd: Some(0.0) },
         };
         Self { limits, day, used: Mutex::new(used) }
     }
@@ -83,20 +95,26 @@ impl Budget {
                 "this request has used all its {most} helpers (budget.max_helpers)"
             ));
         }
-        self.judge(&used, Amount::default(), true).map_err(|stop| stop.reason)?;
+        self.judge(&used, Amount::default(), HELPERS_SHARE).map_err(|stop| stop.reason)?;
         used.helpers += 1;
         Ok(used.helpers)
     }
 
-    /// Whether `amount` could be claimed now.
-    pub fn check(&self, amount: Amount, is_helper: bool) -> Result<(), Stop> {
-        self.judge(&self.used(), amount, is_helper)
+    pub fn reserve(self: &Arc<Self>, is_helper: bool) -> Reserve {
+        Reserve { budget: self.clone(), is_helper, amount: Amount::default() }
     }
 
-    pub fn claim(&self, amount: Amount, is_helper: bool) -> Result<Claim<'_>, Stop> {
+    /// Claims a call's input, and keeps as much again in `reserve` unless the call `is_last`.
+    pub fn claim(
+        &self,
+        amount: Amount,
+        reserve: &mut Reserve,
+        is_last: bool,
+    ) -> Result<Claim<'_>, Stop> {
         let mut used = self.used();
-        self.judge(&used, amount, is_helper)?;
+        self.judge(&used, amount, if reserve.is_helper { SUMMING_UP_SHARE } else { 1.0 })?;
         self.shift(&mut used, amount, 1.0);
+        reserve.replace(&mut used, if is_last { Amount::default() } else { amount });
         Ok(Claim { budget: self, amount })
     }
 
@@ -117,8 +135,7 @@ impl Budget {
         }
     }
 
-    fn judge(&self, used: &Used, amount: Amount, is_helper: bool) -> Result<(), Stop> {
-        let share = if is_helper { HELPERS_SHARE } else { 1.0 };
+    fn judge(&self, used: &Used, amount: Amount, share: f64) -> Result<(), Stop> {
         let (tokens, usd, daily) =
             (self.limits.max_tokens, self.limits.cost_limit(), self.limits.daily_cost_limit());
         // An estimate alone does not turn a request away before it has spent anything.
@@ -139,6 +156,45 @@ impl Budget {
 
     fn used(&self) -> MutexGuard<'_, Used> {
         self.used.lock().expect("no holder of the budget panics")
+    }
+}
+
+impl Amount {
+    fn plus(self, other: Self, sign: f64) -> Self {
+        let usd = self.usd.map(|usd| usd + sign * other.usd.unwrap_or_default());
+        Self { tokens: self.tokens + sign * other.tokens, usd }
+    }
+}
+
+impl Reserve {
+    /// Keeps `amount` if the budget has room for it. Only a call `to_sum_up` may use the room that
+    /// other helpers keep, since it has kept its own.
+    pub fn set(&mut self, amount: Amount, to_sum_up: bool) -> Result<(), Stop> {
+        let budget = self.budget.clone();
+        let mut used = budget.used();
+        let (needed, share) = match (self.is_helper, to_sum_up) {
+            (false, _) => (amount, 1.0),
+            (true, true) => (amount, SUMMING_UP_SHARE),
+            (true, false) => {
+                (amount.plus(used.reserved, 1.0).plus(self.amount, -1.0), HELPERS_SHARE)
+            }
+        };
+        budget.judge(&used, needed, share)?;
+        self.replace(&mut used, amount);
+        Ok(())
+    }
+
+    fn replace(&mut self, used: &mut Used, amount: Amount) {
+        if self.is_helper {
+            used.reserved = used.reserved.plus(amount, 1.0).plus(self.amount, -1.0);
+            self.amount = amount;
+        }
+    }
+}
+
+impl Drop for Reserve {
+    fn drop(&mut self) {
+        self.replace(&mut self.budget.clone().used(), Amount::default());
     }
 }
 

@@ -97,7 +97,9 @@ impl Call<'_> {
             Err(error) => {
                 let (status, error_type, label) = classify(&error);
                 let words = text::cap(format!("{label}: {error}."), LONGEST_ERROR);
-                (Body::new(Role::Tool, words), Some((status, error_type)))
+                let files =
+                    if let ToolError::Gone(_, file) = error { vec![file] } else { Vec::new() };
+                (Body { files, ..Body::new(Role::Tool, words) }, Some((status, error_type)))
             }
         };
         shared.recorder.together(|| {
@@ -147,8 +149,9 @@ impl Call<'_> {
 
     async fn perform(&mut self, agent: &Agent, span: &Span) -> Result<Body, ToolError> {
         let cleared = std::mem::replace(&mut self.verdict, Err(ToolError::Cancelled))?;
-        let (mut approval, mut previewed) =
-            (self.earlier.as_ref().and_then(|it| it.approval), None);
+        // An edit was approved for the file as it was before the crash, so it is asked for again.
+        let earlier = self.earlier.as_ref().filter(|_| !matches!(cleared.action, Action::Edit(_)));
+        let (mut approval, mut previewed) = (earlier.and_then(|it| it.approval), None);
         if cleared.needs_approval(agent) && approval.is_none() {
             let (id, version) = Box::pin(self.get_approval(agent, span.place(), &cleared)).await?;
             (approval, previewed) = (Some(id), version);
@@ -241,7 +244,7 @@ fn classify(error: &ToolError) -> (SpanStatus, &'static str, &'static str) {
         ToolError::Arguments(_) => {
             (SpanStatus::Error, "invalid_arguments", "Error in the arguments")
         }
-        ToolError::Denied(_) => (SpanStatus::Denied, "denied", DENIED),
+        ToolError::Denied(_) | ToolError::Gone(..) => (SpanStatus::Denied, "denied", DENIED),
         ToolError::Failed(_) => (SpanStatus::Error, "tool_error", "Error"),
         ToolError::Unknown(_) => (SpanStatus::Error, "unknown_tool", "Error"),
         ToolError::TimedOut => (SpanStatus::Error, "timeout", "Error"),

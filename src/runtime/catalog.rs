@@ -103,6 +103,10 @@ pub fn find(name: &str) -> Option<&'static Entry> {
     TOOLS.iter().find(|entry| entry.name() == name)
 }
 
+pub fn read_file() -> &'static Entry {
+    find(READ_FILE).expect("it is in the catalog")
+}
+
 /// The tools that rights and policies can name.
 pub fn rights() -> impl Iterator<Item = &'static Entry> {
     TOOLS.iter().filter(|entry| entry.is_a_right())

@@ -70,16 +70,27 @@ pub async fn cancel(agent: &Agent, arguments: Value) -> Result<Body, ToolError> 
 
 /// Says where `helpers` stand, and has the agent read the results of those that are done next.
 fn collect(agent: &Agent, helpers: &[Arc<Helper>]) -> Body {
-    for team in teams(agent).iter().filter(|team| !Arc::ptr_eq(team, &agent.team)) {
-        for helper in helpers {
-            team.take(helper).into_iter().for_each(|report| agent.team.put(helper, Some(report)));
-        }
-    }
+    agent.team.ask_for(helpers);
+    let teams = teams(agent);
+    let is_unread = |helper: &Arc<Helper>| teams.iter().any(|team| team.has(helper));
     let describe =
         |helper: &Arc<Helper>| json!({"id": helper.id, "status": helper.standing().status});
-    let note = if helpers.is_empty() { prompts::NO_HELPERS } else { prompts::RESULTS_FOLLOW };
+    let note = match () {
+        () if helpers.is_empty() => prompts::NO_HELPERS,
+        () if helpers.iter().any(is_unread) => prompts::RESULTS_FOLLOW,
+        () => prompts::NO_RESULTS,
+    };
     let result = json!({"helpers": helpers.iter().map(describe).collect::<Value>(), "note": note});
     Body::framed(Role::Tool, &result.to_string())
+}
+
+/// Brings in the results that the agent asked for from other requests. The caller records them in
+/// the same commit, since such a request may now end, and then no resume would deliver them.
+pub fn fetch_results(agent: &Agent) {
+    for helper in agent.team.take_asked() {
+        let report = teams(agent).iter().find_map(|team| team.take(&helper));
+        report.into_iter().for_each(|report| agent.team.put(&helper, Some(report)));
+    }
 }
 
 fn find(agent: &Agent, id: &str) -> Result<Arc<Helper>, ToolError> {

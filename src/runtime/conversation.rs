@@ -16,7 +16,7 @@ use super::{
     Shared,
     history::History,
     request::Request,
-    slots::{Slot, Slots},
+    slots::{Rank, Slot, Slots},
 };
 use crate::{
     store::{Entry, Lock, Recorder},
@@ -55,7 +55,7 @@ pub struct Conversations(Mutex<HashMap<ConversationId, Weak<Conversation>>>);
 impl Conversation {
     /// Joins the queue for a turn. The user's messages go before follow-ups.
     pub fn floor(&self, for_user: bool) -> impl Future<Output = Slot> + use<> {
-        self.floor.queue(self.id, for_user)
+        self.floor.queue(self.id, Rank::urgent_if(for_user))
     }
 
     pub fn announce_message(&self) -> Waiting {

@@ -6,18 +6,18 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Result;
 use futures_util::{FutureExt, future::BoxFuture};
 use serde::Serialize;
-use tokio::{sync::oneshot, time::Instant};
+use tokio::sync::oneshot;
 
 use super::{
     Shared,
     agent::{Pause, Tally},
     brief::Brief,
-    budget::Budget,
     conversation::Waiting,
     history::Seat,
     leash::{self, Stop},
-    request::{Deed, Denial, Request, Terms},
+    request::{Deed, Denial, Request, Spent, Terms},
     slots::Slot,
+    team::Team,
     turn,
 };
 use crate::{
@@ -69,11 +69,22 @@ pub enum Next {
     Begin(Waiting),
     /// To go on with the turn that a crash interrupted at this place.
     Continue(Place),
-    /// To go on after making way for a new message.
+    /// To go on, with the next results if any are to come, after a turn that did not get to its answer.
     GoOn,
     Results,
     /// There is none: the last one failed.
     End(Stop),
+}
+
+impl Next {
+    /// A failure of the main agent's model does not take the helpers' work with it.
+    pub fn after(stop: Stop, team: &Team) -> Self {
+        if stop.status == RunStatus::Failed && !team.is_empty() {
+            Self::GoOn
+        } else {
+            Self::End(stop)
+        }
+    }
 }
 
 impl Started {
@@ -114,26 +125,14 @@ pub async fn submit(
             schedule: terms.schedule.clone(),
         });
         let opening = seat.fill(shared, span.place().ids(), Body::new(Role::User, &prompt));
-        let request = Arc::new(Request {
-            shared: shared.clone(),
-            conversation: conversation.clone(),
-            trace_id,
-            title,
+        let request = Request::new(
+            shared,
+            &conversation,
+            (trace_id, title),
             terms,
             workspace,
-            budget: Budget::new(
-                shared.config.budget.clone(),
-                shared.day.clone(),
-                0,
-                Usage::default(),
-            ),
-            cancel: shared.cancel.child_token(),
-            done: Default::default(),
-            team: Arc::default(),
-            since: Instant::now(),
-            used: Duration::ZERO,
-            log: Default::default(),
-        });
+            Spent::default(),
+        );
         request.emit(None, prompt, What::Message { role: Role::User });
         let next = Next::Begin(conversation.announce_message());
         Course { request, span, brief, opening, tally: Tally::default(), next }.start()
@@ -184,22 +183,35 @@ impl Course {
         let request = self.request.clone();
         let (team, leash) = (&request.team, request.leash(request.cancel.clone(), None));
         loop {
-            match &self.next {
+            let awaits_results = match &self.next {
                 Next::End(stop) => return Err(stop.clone()),
-                Next::Results if !leash.guard(team.due(self.wake_after())).await? => return Ok(()),
-                _ => {}
+                Next::Begin(_) | Next::Continue(_) => false,
+                Next::GoOn | Next::Results => leash.guard(team.due(self.wake_after())).await?,
+            };
+            if matches!(self.next, Next::Results) && !awaits_results {
+                return Ok(());
             }
             let floor = floor.take().unwrap_or_else(|| request.conversation.floor(false).boxed());
             let _floor = leash.guard(floor).await?;
             // Another turn may have asked for these results meanwhile.
-            if matches!(self.next, Next::Results) && !team.has_results() {
+            if awaits_results && !team.has_results() {
                 continue;
             }
-            let pause = Box::pin(turn::take(self)).await?;
-            self.next = match (pause, team.is_empty()) {
-                (Pause::Answered, true) => return Ok(()),
-                (Pause::Yielded, true) => Next::GoOn,
-                (_, false) => Next::Results,
+            let iterations = self.tally.iterations;
+            self.next = match Box::pin(turn::take(self)).await {
+                Ok(Pause::Answered) if team.is_empty() => return Ok(()),
+                Ok(Pause::Answered) => Next::Results,
+                Ok(Pause::Yielded) => Next::GoOn,
+                // A turn that cannot even begin would only fail again.
+                Err(stop) if self.tally.iterations == iterations => return Err(stop),
+                Err(stop) => match Next::after(stop.clone(), team) {
+                    Next::End(stop) => return Err(stop),
+                    next => {
+                        let plan = "The main agent goes on when its helpers report.";
+                        request.emit(None, format!("{} {plan}", stop.reason), What::Warning);
+                        next
+                    }
+                },
             };
             request.emit(None, self.tally.answer(), What::Paused);
         }

@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures_util::future::OptionFuture;
 use serde_json::Value;
 use tokio::{task::spawn_blocking, time::timeout};
 
@@ -38,14 +39,13 @@ pub async fn read(
     let _stop_with_this_call = cancel.clone().drop_guard();
     let run = move || {
         // What read_file may not show, no search may; and what it denies is not even listed.
-        let reading = catalog::find(READ_FILE).expect("it is in the catalog");
-        let needs_no_approval =
-            |tool: &Entry| request.terms.allows(tool) || request.conversation.allows(tool.name());
+        let reading = catalog::read_file();
+
         let ceiling = |is_met: bool| if is_met { Permission::Ask } else { Permission::Allow };
-        let own = granted.max(ceiling(needs_no_approval(entry)));
+        let own = granted.max(ceiling(request.allows(entry)));
         let as_reader = match entry.name() {
             READ_FILE => own,
-            name => ceiling(name == LIST_FILES || needs_no_approval(reading)),
+            name => ceiling(name == LIST_FILES || request.allows(reading)),
         };
         let ceilings = [(entry, own), (reading, as_reader)]
             .map(|(tool, most)| (request.shared.policy(tool.name()), most));
@@ -61,7 +61,9 @@ pub async fn read(
         )
     };
     let running = async {
-        let _thread = agent.shared().tool_threads.acquire().await;
+        // The user waits for the main agent, so its reads do not queue behind the helpers'.
+        let _thread =
+            OptionFuture::from(is_helper.then(|| agent.shared().tool_threads.acquire())).await;
         timeout(TOOL_TIMEOUT, spawn_blocking(run)).await
     };
     let in_time = agent.leash.guard(running).await.map_err(|_| ToolError::Cancelled)?;
@@ -130,7 +132,7 @@ async fn with_pen<T: Send + 'static>(
     spawn_blocking(run).await.map_err(crashed)?
 }
 
-fn known(agent: &Agent, edit: &Edit) -> Option<FileVersion> {
+pub fn known(agent: &Agent, edit: &Edit) -> Option<FileVersion> {
     agent.history.version_of(&workspace(agent).root().join(&edit.target))
 }
 

@@ -10,14 +10,15 @@ use tokio_util::sync::CancellationToken;
 use super::{
     agent::Agent,
     call::{Action, Call, Cleared},
-    catalog::{self, Entry, Job},
+    catalog::{self, Entry, Job, READ_FILE},
     dispatch::Dispatch,
+    files,
     unfinished::Earlier,
 };
 use crate::{
-    config::{Permission, Subject},
+    config::{Permission, Policy, Subject},
     telemetry::Place,
-    tools::{ToolError, Workspace},
+    tools::{EditTool, ToolError, Workspace},
     types::{Message, ToolCall, ToolSpec, text},
 };
 
@@ -127,20 +128,34 @@ fn clear(
         _ => None,
     };
 
-    let decide = |subject: Option<Subject<'_>>| policy.decide(agent.helper.is_some(), subject);
-    let permission = match &target {
+    let decide = |policy: &Policy| -> Result<Permission, ToolError> {
+        let on = |subject: Option<Subject<'_>>| policy.decide(agent.helper.is_some(), subject);
+        let Some(target) = &target else { return Ok(on(None)) };
         // Both the name given and the file it leads to count, since either may be a link.
-        Some(target) => {
-            let name = workspace().name(given)?;
-            let name = if name.iter().any(|part| part == "..") { target } else { &name };
-            decide(Some(Subject::Path(name))).max(decide(Some(Subject::Path(target))))
-        }
-        None => decide(None),
+        let name = workspace().name(given)?;
+        let name = if name.iter().any(|part| part == "..") { target } else { &name };
+        Ok(on(Some(Subject::Path(name))).max(on(Some(Subject::Path(target)))))
     };
+    let permission = decide(policy)?;
     if permission == Permission::Deny {
         let what =
             target.map(|target| format!(" on {:?}", target.to_string_lossy())).unwrap_or_default();
         return Err(ToolError::Denied(format!("the policy denies {}{what}", tool.name())));
+    }
+    // Whether the text to replace is found tells what a file holds.
+    if let (Job::Edit(EditTool::Replace), Action::Edit(edit)) = (tool.job, &action) {
+        let may_read = match decide(agent.shared().policy(READ_FILE))? {
+            Permission::Allow => true,
+            Permission::Ask => {
+                agent.request.allows(catalog::read_file()) || files::known(agent, edit).is_some()
+            }
+            Permission::Deny => false,
+        };
+        if !may_read {
+            return Err(ToolError::Denied(format!(
+                "you may edit {given:?} only once you have been allowed to read it"
+            )));
+        }
     }
     Ok((Cleared { tool, action, arguments, permission }, target))
 }

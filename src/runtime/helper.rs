@@ -144,6 +144,7 @@ impl Launch {
         let shift = Shift::new(slots, request.conversation.id, brief.timeout.clone(), used);
         let leash = request.leash(helper.cancel.clone(), Some(shift));
         let agent = Agent {
+            reserve: request.budget.reserve(true),
             request,
             helper: Some(helper.clone()),
             brief,
@@ -176,7 +177,8 @@ fn live(
             *reason = format!("it was cancelled by {by}");
         }
 
-        let Agent { request, tally, .. } = *agent;
+        let Agent { request, tally, reserve, .. } = *agent;
+        drop(reserve);
         let (status, iterations, usage) = (leash::status(&ending), tally.iterations, tally.usage);
         let report = Report::new(
             helper.id,

@@ -6,7 +6,7 @@ use humantime::format_duration;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::slots::{Slot, Slots};
+use super::slots::{Rank, Slot, Slots};
 use crate::types::{ConversationId, RunStatus};
 
 /// Why an agent ended without completing.
@@ -38,6 +38,7 @@ pub struct Shift {
     conversation: ConversationId,
     timeout: Limit<Duration>,
     left: Duration,
+    rank: Rank,
     /// The slot, and when the helper's time is up.
     working: Option<(Slot, Instant)>,
 }
@@ -68,6 +69,7 @@ impl Shift {
             conversation,
             left: timeout.most.saturating_sub(used),
             timeout,
+            rank: Rank::Usual,
             working: None,
         }
     }
@@ -84,14 +86,19 @@ impl Leash {
         Self { cancel, deadline, budget, shift }
     }
 
-    /// Queues for a slot, unless the agent has one or needs none.
+    /// Queues for a slot, unless the agent needs none, or has one that no other conversation is owed.
     pub async fn work(&mut self) -> Result<(), Stop> {
+        if let Some(Shift { working: Some((slot, _)), .. }) = &self.shift
+            && slot.is_owed()
+        {
+            self.rest();
+        }
         let Some(shift) = self.shift.as_ref().filter(|shift| shift.working.is_none()) else {
             return self.guard(async {}).await;
         };
-        let slot = self.guard(shift.slots.queue(shift.conversation, false)).await?;
+        let slot = self.guard(shift.slots.queue(shift.conversation, shift.rank)).await?;
         let shift = self.shift.as_mut().expect("it was there above");
-        shift.working = Some((slot, Instant::now() + shift.left));
+        (shift.working, shift.rank) = (Some((slot, Instant::now() + shift.left)), Rank::Begun);
         Ok(())
     }
 

@@ -102,12 +102,14 @@ struct Shared {
     /// Opened at the first write.
     ledger: Arc<tokio::sync::Mutex<Option<Ledger>>>,
     conversations: Conversations,
+    /// Held from reading an interrupted request to starting it.
+    resuming: tokio::sync::Mutex<()>,
     feed: Feed,
     approvals: Inbox,
     day: Arc<Day>,
     /// One for each helper that may work at once.
     slots: Slots,
-    /// One for each tool call that may run at once. More than the cores can serve only cost memory.
+    /// One for each read of a helper's that may run at once. More than the cores can serve only cost memory.
     tool_threads: Semaphore,
     cancel: CancellationToken,
     /// One for each request.
@@ -161,6 +163,7 @@ impl Runtime {
             telemetry: Telemetry::new(recorder.clone()),
             ledger: Arc::default(),
             conversations: Conversations::default(),
+            resuming: tokio::sync::Mutex::default(),
             feed: Feed::new(recorder.clone()),
             approvals: Inbox::default(),
             day: Arc::new(Day::new(recorder.clone())),

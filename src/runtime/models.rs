@@ -2,7 +2,10 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use super::{budget::Amount, slots::Slots};
@@ -21,6 +24,8 @@ pub struct Served {
     pub lanes: Option<Slots>,
     /// Dollars.
     input_token: Option<f64>,
+    /// A reply has come with its cost, so the daily limit can hold this model without a price.
+    pub states_costs: AtomicBool,
 }
 
 pub struct Models {
@@ -32,7 +37,8 @@ pub struct Models {
 impl Served {
     /// The least that a call with this many input tokens uses, if none of them is cached.
     pub fn amount(&self, tokens: u64) -> Amount {
-        Amount { tokens: tokens as f64, usd: self.input_token.map(|usd| usd * tokens as f64) }
+        let rate = self.input_token.or(self.states_costs.load(Relaxed).then_some(0.0));
+        Amount { tokens: tokens as f64, usd: rate.map(|usd| usd * tokens as f64) }
     }
 }
 
@@ -64,6 +70,7 @@ impl Models {
                 None => model.max_parallel.map(|count| Slots::new(count.get())),
             },
             window,
+            states_costs: AtomicBool::new(false),
             input_token: price
                 .as_ref()
                 .and_then(|price| price.cost(&thousand))

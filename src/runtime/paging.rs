@@ -12,14 +12,22 @@ use crate::{
 
 /// Tools keep to a page by themselves, give or take a line and their notes.
 const SLACK: usize = 8;
+const LONGEST_NOTE: usize = 120;
 
 /// The result itself if it fits in `bytes`, else its first page.
 pub fn fit(shared: &Shared, producer: &Place, result: Body, bytes: usize) -> Body {
-    if result.text.len() <= bytes + bytes / SLACK {
+    if fits(&result, bytes) {
         return result;
     }
     let whole = Seat::root(shared).fill(shared, producer.ids(), result);
-    Body { files: whole.body.files.clone(), ..page_body(&whole, 0, bytes) }
+    Body {
+        files: whole.body.files.clone(),
+        ..with_page(Body::new(Role::Tool, ""), &whole, 0, bytes)
+    }
+}
+
+pub fn fits(body: &Body, bytes: usize) -> bool {
+    body.text.len() <= bytes + (bytes / SLACK).max(LONGEST_NOTE)
 }
 
 pub async fn read_result(agent: &Agent, arguments: Value, bytes: usize) -> Result<Body, ToolError> {
@@ -46,7 +54,7 @@ pub async fn read_result(agent: &Agent, arguments: Value, bytes: usize) -> Resul
         read.await.map_err(|error| ToolError::Failed(error.to_string()))?.ok_or_else(unknown)?;
     let length = whole.body.text.chars().count();
     match offset < length {
-        true => Ok(page_body(&whole, offset, bytes)),
+        true => Ok(with_page(Body::new(Role::Tool, ""), &whole, offset, bytes)),
         false => {
             Err(ToolError::Arguments(format!("offset is past the end: it has {length} characters")))
         }
@@ -68,13 +76,14 @@ pub fn page(whole: &Message, offset: usize, chars: usize, bytes: usize) -> (&str
     (page, note)
 }
 
-fn page_body(whole: &Message, offset: usize, bytes: usize) -> Body {
+/// `body`, which holds a label or nothing, with a page of `whole` added.
+pub fn with_page(mut body: Body, whole: &Message, offset: usize, bytes: usize) -> Body {
     let (text, note) = page(whole, offset, usize::MAX, bytes);
-    let start = text::head(&whole.body.text, offset).len();
-    let within = |at: usize| at.saturating_sub(start).min(text.len());
+    let (start, label) = (text::head(&whole.body.text, offset).len(), body.text.len());
+    let within = |at: usize| label + at.saturating_sub(start).min(text.len());
     let framing = whole.body.framing.iter().map(|range| within(range.start)..within(range.end));
-    let framing = framing.filter(|range| !range.is_empty()).collect();
-    let mut body = Body { framing, source: Some(whole.id), ..Body::new(Role::Tool, text) };
+    body.framing.extend(framing.filter(|range| !range.is_empty()));
+    body.text.push_str(text);
     note.iter().for_each(|note| body.frame(&format!("\n{note}")));
-    body
+    Body { source: Some(whole.id), ..body }
 }

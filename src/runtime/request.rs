@@ -43,16 +43,24 @@ pub struct Request {
     pub title: String,
     pub terms: Terms,
     pub workspace: Option<Arc<Workspace>>,
-    pub budget: Budget,
+    pub budget: Arc<Budget>,
     pub cancel: CancellationToken,
     /// Cancelled once its span has ended.
     pub done: CancellationToken,
     /// The main agent's helpers.
     pub team: Arc<Team>,
-    pub since: Instant,
+    since: Instant,
     /// The time that it had used before it was resumed.
-    pub used: Duration,
-    pub log: Mutex<Log>,
+    used: Duration,
+    log: Mutex<Log>,
+}
+
+/// What a request has had of its budget.
+#[derive(Default)]
+pub struct Spent {
+    pub helpers: u32,
+    pub usage: Usage,
+    pub time: Duration,
 }
 
 #[derive(Default)]
@@ -91,6 +99,38 @@ impl Terms {
 }
 
 impl Request {
+    /// `before` is nothing, unless the request is resumed.
+    pub fn new(
+        shared: &Arc<Shared>,
+        conversation: &Arc<Conversation>,
+        (trace_id, title): (TraceId, String),
+        terms: Terms,
+        workspace: Option<Arc<Workspace>>,
+        before: Spent,
+    ) -> Arc<Self> {
+        let (limits, day) = (shared.config.budget.clone(), shared.day.clone());
+        Arc::new(Self {
+            shared: shared.clone(),
+            conversation: conversation.clone(),
+            trace_id,
+            title,
+            terms,
+            workspace,
+            budget: Arc::new(Budget::new(limits, day, before.helpers, before.usage)),
+            cancel: shared.cancel.child_token(),
+            done: CancellationToken::new(),
+            team: Arc::default(),
+            since: Instant::now(),
+            used: before.time,
+            log: Mutex::default(),
+        })
+    }
+
+    /// Whether the operator has allowed the tool's calls that would ask.
+    pub fn allows(&self, tool: &Entry) -> bool {
+        self.terms.allows(tool) || self.conversation.allows(tool.name())
+    }
+
     /// The leash of a helper with this `shift`, or of the main agent.
     pub fn leash(&self, cancel: CancellationToken, shift: Option<Shift>) -> Leash {
         let whole = self.shared.config.budget.timeout;

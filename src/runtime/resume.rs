@@ -9,18 +9,17 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use tokio::{sync::oneshot, time::Instant};
+use tokio::sync::oneshot;
 
 use super::{
     Shared,
     brief::Brief,
-    budget::Budget,
     course::{self, Course, Next, Outcome, Started},
     helper::{self, Helper, Launch},
     history::History,
     remains::{Past, PastHelper, Remains},
     report::Report,
-    request::{Request, Terms},
+    request::{Request, Spent, Terms},
     team::Team,
     unfinished::{self, Unfinished},
 };
@@ -34,11 +33,11 @@ use crate::{
     },
 };
 
-/// Who resumes a request.
+/// Who resumes a request. A server gives it no workspace but its own.
 pub enum Resumer {
     /// The operator, who may allow more tools. The time that it lay interrupted does not count.
     Operator { attended: bool, allow: Vec<String> },
-    /// A client of the server. It gets no workspace but the server's own.
+    /// A client of the server.
     Client,
     /// The server that it was made to, while its deadline has not passed.
     Server,
@@ -58,8 +57,19 @@ pub async fn resume(shared: &Arc<Shared>, trace_id: TraceId, resumer: Resumer) -
     let (id, origin) =
         trace.conversation_id.zip(trace.origin).context("Spanloom did not run this trace")?;
     let has_ended = !matches!(trace.status, RunStatus::Running | RunStatus::Interrupted);
+    let own = shared.workspace.as_ref().map(|workspace| workspace.root());
+    if let Some(root) = trace.workspace.as_ref().filter(|root| Some(Path::new(root)) != own)
+        && !has_ended
+        && !matches!(resumer, Resumer::Operator { .. })
+    {
+        let cause = format!("trace {trace_id} ran in {root}, which is not this server's workspace");
+        return Err(SetupError(format!("{cause}. Use `spanloom resume`.")).into());
+    }
     let conversation =
         if has_ended { None } else { Some(shared.conversations.open(shared, id).await?) };
+    // The conversation's lock keeps other processes from resuming it too, and this one this process.
+    let _alone = shared.resuming.lock().await;
+    shared.recorder.flush().await?;
     let read =
         move || ledger::reconcile(&store).and_then(|()| Remains::read(&store.reader()?, trace_id));
     let mut remains = tokio::task::spawn_blocking(read).await??;
@@ -82,12 +92,6 @@ pub async fn resume(shared: &Arc<Shared>, trace_id: TraceId, resumer: Resumer) -
             Duration::from_nanos((unix_nanos(SystemTime::now()) - remains.started_at).max(0) as u64)
         }
         Resumer::Client => {
-            let own = shared.workspace.as_ref().map(|workspace| workspace.root());
-            if let Some(root) = trace.workspace.as_ref().filter(|root| Some(Path::new(root)) != own)
-            {
-                let advice = "Use `spanloom resume`";
-                return Err(Conflict(format!("trace {trace_id} ran in {root}, which is not this server's workspace. {advice}.")).into());
-            }
             terms.attended = origin != Origin::Schedule;
             remains.used
         }
@@ -108,26 +112,10 @@ pub async fn resume(shared: &Arc<Shared>, trace_id: TraceId, resumer: Resumer) -
     let brief = Arc::new(Brief::for_main(shared, model.as_deref(), workspace.is_some())?);
     let revived = revive(shared, &brief, &remains.helpers).await?;
 
-    let request = Arc::new(Request {
-        shared: shared.clone(),
-        conversation: conversation.clone(),
-        trace_id,
-        title: trace.title,
-        workspace,
-        budget: Budget::new(
-            shared.config.budget.clone(),
-            shared.day.clone(),
-            remains.helpers.len() as u32,
-            remains.trace.usage,
-        ),
-        cancel: shared.cancel.child_token(),
-        done: Default::default(),
-        team: Arc::default(),
-        since: Instant::now(),
-        used,
-        log: Default::default(),
-        terms,
-    });
+    let spent =
+        Spent { helpers: remains.helpers.len() as u32, usage: remains.trace.usage, time: used };
+    let request =
+        Request::new(shared, &conversation, (trace_id, trace.title), terms, workspace, spent);
     Ok(shared.recorder.together(|| {
         let before = Place::of(&remains.root);
         let span =
@@ -138,12 +126,8 @@ pub async fn resume(shared: &Arc<Shared>, trace_id: TraceId, resumer: Resumer) -
         let next = match (&remains.main.span, remains.main.ending()) {
             (None, _) => Next::Begin(conversation.announce_message()),
             (Some(turn), None) => Next::Continue(Place::of(turn)),
-            (_, Some(Err(stop))) => Next::End(stop),
-            (Some(turn), _)
-                if turn.attribute(names::YIELDED) == Some(true) && request.team.is_empty() =>
-            {
-                Next::GoOn
-            }
+            (_, Some(Err(stop))) => Next::after(stop, &request.team),
+            (Some(turn), _) if turn.attribute(names::YIELDED) == Some(true) => Next::GoOn,
             _ => Next::Results,
         };
         let (opening, tally) = (Arc::new(remains.opening), remains.main.tally);

@@ -18,6 +18,14 @@ pub struct Slot {
     holder: ConversationId,
 }
 
+#[derive(Clone, Copy)]
+pub enum Rank {
+    Urgent,
+    /// It had a slot before, and goes ahead of its own conversation's other waiters.
+    Begun,
+    Usual,
+}
+
 #[derive(Default)]
 struct State {
     free: u32,
@@ -39,18 +47,15 @@ impl Slots {
         Self(Arc::new(Mutex::new(State { free: count, ..State::default() })))
     }
 
-    /// Joins the queue now, not when the future is first polled. Those who are `urgent` go first,
+    /// Joins the queue now, not when the future is first polled. The urgent go first,
     /// in order. Then the conversation that holds the fewest slots does, and equals take turns.
-    pub fn queue(
-        &self,
-        holder: ConversationId,
-        urgent: bool,
-    ) -> impl Future<Output = Slot> + use<> {
+    pub fn queue(&self, holder: ConversationId, rank: Rank) -> impl Future<Output = Slot> + use<> {
         let (sender, slot) = oneshot::channel();
         let mut state = self.state();
-        match urgent {
-            true => state.urgent.push_back((holder, sender)),
-            false => state.shares.entry(holder).or_default().waiting.push_back(sender),
+        match rank {
+            Rank::Urgent => state.urgent.push_back((holder, sender)),
+            Rank::Begun => state.shares.entry(holder).or_default().waiting.push_front(sender),
+            Rank::Usual => state.shares.entry(holder).or_default().waiting.push_back(sender),
         }
         self.hand_out(state);
         async { slot.await.expect("every waiter is served") }
@@ -67,6 +72,22 @@ impl Slots {
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().expect("no holder of the slots panics")
+    }
+}
+
+impl Rank {
+    pub fn urgent_if(is_urgent: bool) -> Self {
+        if is_urgent { Self::Urgent } else { Self::Usual }
+    }
+}
+
+impl Slot {
+    /// Whether another conversation is waiting that has none, or at least two fewer than this one.
+    pub fn is_owed(&self) -> bool {
+        let shares = &self.slots.state().shares;
+        let own = shares.get(&self.holder).map_or(0, |share| share.held);
+        let is_short = |share: &Share| share.held == 0 || share.held + 2 <= own;
+        shares.values().any(|share| is_short(share) && !share.waiting.is_empty())
     }
 }
 

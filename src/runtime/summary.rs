@@ -3,18 +3,18 @@
 //! The new branch holds the system message, the task, the summary and the newest messages. The
 //! summary points at the reply that it quotes, which is how blame gets from one branch to the other.
 
-use std::{mem, sync::Arc};
+use std::{mem, ops::Range, sync::Arc};
 
 use super::{
     agent::{self, Agent},
     attempts::{self, Failure, Purpose},
     history::{History, estimate},
     leash::Stop,
-    prompts,
+    paging, prompts,
 };
 use crate::{
     telemetry::Place,
-    types::{Body, Kind, Message, Role},
+    types::{Body, Kind, Message, Role, text},
 };
 
 /// A prompt may fill this much of the window. The rest is for the reply, and for estimates that are low.
@@ -22,6 +22,15 @@ const FULL: f64 = 0.75;
 /// The newest messages are kept as they are up to this much of it.
 const KEPT: f64 = 0.25;
 const LONGEST_SUMMARY_WORDS: u64 = 1500;
+
+enum Plan {
+    /// Summarise the messages before this one.
+    Summarise(usize),
+    /// The oldest message, with its results if it has calls, is too long to be summarised.
+    BreakUp(Range<usize>),
+    /// There is nothing to go but the task, a summary and the newest messages.
+    Leave,
+}
 
 pub fn is_needed(history: &History) -> bool {
     history.window.is_some_and(|window| history.size() as f64 > window as f64 * FULL)
@@ -34,7 +43,14 @@ pub async fn make_room(agent: &mut Agent, iteration: &Place) -> Result<bool, Sto
         let (window, size) = (agent.history.window.unwrap_or_default(), agent.history.size());
         let messages = agent.history.messages().await.map_err(Stop::failed)?;
         let task = messages.iter().rposition(|message| message.body.role == Role::User);
-        let Some(cut) = cut(&messages, task, size, window) else { break };
+        let cut = match plan(&messages, task, size, window) {
+            Plan::Summarise(cut) => cut,
+            Plan::BreakUp(unit) if break_up(agent, iteration, &messages, unit.clone()) => {
+                is_shorter = true;
+                continue;
+            }
+            Plan::BreakUp(_) | Plan::Leave => break,
+        };
 
         agent.report("summarising older messages");
         let span =
@@ -68,8 +84,7 @@ pub async fn make_room(agent: &mut Agent, iteration: &Place) -> Result<bool, Sto
     Ok(is_shorter)
 }
 
-/// The first message to keep. `None` if there is nothing before it but the task and a summary.
-fn cut(messages: &[Message], task: Option<usize>, size: u64, window: u64) -> Option<usize> {
+fn plan(messages: &[Message], task: Option<usize>, size: u64, window: u64) -> Plan {
     let mut before = vec![0];
     messages
         .iter()
@@ -80,14 +95,48 @@ fn cut(messages: &[Message], task: Option<usize>, size: u64, window: u64) -> Opt
     };
 
     let is_summary = |message: &Message| message.body.text.starts_with(prompts::SUMMARY);
-    let first =
-        (1..messages.len()).find(|&index| Some(index) != task && !is_summary(&messages[index]))?;
+    let can_go = |&index: &usize| Some(index) != task && !is_summary(&messages[index]);
+    let Some(first) = (1..messages.len()).find(can_go) else { return Plan::Leave };
     // A call and its results stay together, and the summariser's own prompt has to fit.
     let places =
         (first + 1..messages.len()).filter(|&index| messages[index].body.role != Role::Tool);
-    let places = places.take_while(|&index| share(index) <= (1.0 + FULL) / 2.0);
+    let fits = |&index: &usize| share(index) <= (1.0 + FULL) / 2.0;
+    let end = places.clone().next().unwrap_or(messages.len());
+    if !fits(&end) {
+        return Plan::BreakUp(first..end);
+    }
+    let places = places.take_while(fits);
     let leaves_room = |&index: &usize| share(messages.len()) - share(index) <= KEPT;
-    places.clone().find(leaves_room).or_else(|| places.last())
+    places.clone().find(leaves_room).or_else(|| places.last()).map_or(Plan::Leave, Plan::Summarise)
+}
+
+/// Puts the first page of each message of `unit` in its place, and makes results messages of their
+/// own, so that they can be summarised a few at a time. Returns whether that changes anything.
+fn break_up(agent: &mut Agent, place: &Place, messages: &[Message], unit: Range<usize>) -> bool {
+    let Agent { request, history, brief, .. } = agent;
+    let (first, bytes) = (&messages[unit.start].body, history.tool_page(1));
+    if first.calls.is_empty() && paging::fits(first, bytes) {
+        return false;
+    }
+    let piece = |whole: &Message| {
+        let call = first.calls.iter().find(|call| Some(&call.id) == whole.body.call_id.as_ref());
+        let label = call.map_or(Body::new(whole.body.role, ""), |call| {
+            let call = text::summarise(&format!("{} {}", call.name, call.arguments), 200);
+            Body::framed(Role::Notice, &prompts::result_of(&call))
+        });
+        Body { files: whole.body.files.clone(), ..paging::with_page(label, whole, 0, bytes) }
+    };
+    request.shared.recorder.together(|| {
+        history.restart(brief, place, messages[0].body.clone());
+        for (index, message) in messages.iter().enumerate().skip(1) {
+            match unit.contains(&index).then(|| piece(message)) {
+                None => history.copy(message),
+                Some(piece) if piece.text.trim().is_empty() => {}
+                Some(piece) => history.push_as(message.producer(), piece),
+            }
+        }
+    });
+    true
 }
 
 async fn summarise(

@@ -1,6 +1,11 @@
 //! The helpers whose results an agent has yet to read. A result leaves the team exactly once.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    mem,
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
 
 use tokio::{sync::watch, time::timeout_at};
 
@@ -8,7 +13,11 @@ use super::{helper::Helper, report::Report};
 use crate::types::MessageId;
 
 #[derive(Default)]
-pub struct Team(watch::Sender<Members>);
+pub struct Team {
+    members: watch::Sender<Members>,
+    /// The helpers, of any team, whose results the agent has asked to read next.
+    asked: Mutex<Vec<Arc<Helper>>>,
+}
 
 /// By number, and then by id, since a team can take in another request's result.
 type Members = BTreeMap<(u32, u64), Member>;
@@ -22,13 +31,13 @@ impl Team {
     /// Adds a helper, or gives one that is there its report.
     pub fn put(&self, helper: &Arc<Helper>, report: Option<Report>) {
         let member = Member { helper: helper.clone(), report: report.map(Box::new) };
-        self.0.send_modify(|members| drop(members.insert(key(helper), member)));
+        self.members.send_modify(|members| drop(members.insert(key(helper), member)));
     }
 
     /// Removes a helper that has reported.
     pub fn take(&self, helper: &Helper) -> Option<Report> {
         let mut report = None;
-        self.0.send_if_modified(|members| {
+        self.members.send_if_modified(|members| {
             report = members.get_mut(&key(helper)).and_then(|member| member.report.take());
             report.is_some() && members.remove(&key(helper)).is_some()
         });
@@ -38,7 +47,7 @@ impl Team {
     /// Removes all helpers that have reported.
     pub fn take_results(&self) -> Vec<Report> {
         let mut reports = Vec::new();
-        self.0.send_if_modified(|members| {
+        self.members.send_if_modified(|members| {
             let done = members.extract_if(.., |_, member| member.report.is_some());
             reports.extend(done.filter_map(|(_, member)| Some(*member.report?)));
             !reports.is_empty()
@@ -46,16 +55,32 @@ impl Team {
         reports
     }
 
+    pub fn ask_for(&self, helpers: &[Arc<Helper>]) {
+        self.asked().extend_from_slice(helpers);
+    }
+
+    pub fn take_asked(&self) -> Vec<Arc<Helper>> {
+        mem::take(&mut self.asked())
+    }
+
+    fn asked(&self) -> MutexGuard<'_, Vec<Arc<Helper>>> {
+        self.asked.lock().expect("no holder of the list panics")
+    }
+
+    pub fn has(&self, helper: &Helper) -> bool {
+        self.members.borrow().contains_key(&key(helper))
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.0.borrow().is_empty()
+        self.members.borrow().is_empty()
     }
 
     pub fn has_results(&self) -> bool {
-        self.0.borrow().values().any(|member| member.report.is_some())
+        self.members.borrow().values().any(|member| member.report.is_some())
     }
 
     pub fn helpers(&self) -> Vec<Arc<Helper>> {
-        self.0.borrow().values().map(|member| member.helper.clone()).collect()
+        self.members.borrow().values().map(|member| member.helper.clone()).collect()
     }
 
     /// The helper that a call in `reply` dispatched.
@@ -66,13 +91,13 @@ impl Team {
     pub async fn all_done(&self) {
         let is_done =
             |members: &Members| members.values().rev().all(|member| member.report.is_some());
-        let _ = self.0.subscribe().wait_for(is_done).await;
+        let _ = self.members.subscribe().wait_for(is_done).await;
     }
 
     /// Waits until the helpers of one reply have all reported, or a result has waited `at_most`.
     /// Returns false if there is no result left to come.
     pub async fn due(&self, at_most: Option<Duration>) -> bool {
-        let mut members = self.0.subscribe();
+        let mut members = self.members.subscribe();
         loop {
             let first = {
                 let members = members.borrow_and_update();

@@ -16,7 +16,7 @@ use super::{
     unfinished::{self, Unfinished},
 };
 use crate::{
-    store::Line,
+    store::{Entry, Line},
     telemetry::{Place, names},
     types::{Body, Kind, Origin, Role},
 };
@@ -52,6 +52,7 @@ pub async fn take(course: &mut Course) -> Result<Pause, Stop> {
             for trace in mem::take(&mut request.conversation.state().interrupted) {
                 let notice = format!("{}\n{}", prompts::INTERRUPTED, trace.title);
                 history.push(course.span.place(), Body::framed(Role::Notice, &notice));
+                request.shared.recorder.record(Entry::Told(trace.trace_id));
             }
             history.copy(&course.opening);
         } else if unfinished.is_none() && team.has_results() {
@@ -81,6 +82,7 @@ pub async fn take(course: &mut Course) -> Result<Pause, Stop> {
         leash: request.leash(request.cancel.clone(), None),
         team: team.clone(),
         tally: mem::take(tally),
+        reserve: request.budget.reserve(false),
         request: request.clone(),
         brief,
         history,

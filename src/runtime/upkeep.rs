@@ -15,7 +15,7 @@ use super::{Outcome, Resumer, Runtime, Terms, catalog};
 use crate::{
     config::{Config, Schedule},
     store::Reader,
-    types::{Conflict, Kind, Origin, RunStatus, SetupError, TraceId, unix_nanos},
+    types::{Conflict, ConversationId, Kind, Origin, RunStatus, SetupError, TraceId, unix_nanos},
 };
 
 /// How often the server looks for processes that died, and for schedules that nobody runs.
@@ -48,8 +48,15 @@ impl Runtime {
             move || store.recover().and_then(|()| resumable(&store.reader()?, timeout, &known));
         // A store that is busy or full now is tried again in a moment.
         let Ok(Ok(traces)) = spawn_blocking(find).await else { return };
-        for trace_id in traces {
-            match self.resume(trace_id, Resumer::Server).await {
+        // No turn begins before all are resumed, or it would be told that the others are not.
+        let mut floors = Vec::new();
+        for (conversation, trace_id) in traces {
+            let resumed = async {
+                let conversation = self.0.conversations.open(&self.0, conversation).await?;
+                floors.push(conversation.floor(true));
+                self.resume(trace_id, Resumer::Server).await
+            };
+            match resumed.await {
                 Ok(_) => log(&format!("trace {trace_id}: resumed")),
                 Err(error) if error.is::<Conflict>() => {}
                 Err(error) => {
@@ -115,7 +122,11 @@ impl Runtime {
 
 /// The server's own interrupted requests that are within their deadline. One that was in the
 /// middle of a turn comes first, since its conversation's history ends with that turn.
-fn resumable(reader: &Reader, timeout: Duration, tried: &HashSet<TraceId>) -> Result<Vec<TraceId>> {
+fn resumable(
+    reader: &Reader,
+    timeout: Duration,
+    tried: &HashSet<TraceId>,
+) -> Result<Vec<(ConversationId, TraceId)>> {
     let mut found = Vec::new();
     for trace in reader.unfinished_traces(unix_nanos(SystemTime::now() - timeout))? {
         let is_own = matches!(trace.origin, Some(Origin::Api | Origin::Schedule));
@@ -124,12 +135,15 @@ fn resumable(reader: &Reader, timeout: Duration, tried: &HashSet<TraceId>) -> Re
             let turn = spans.iter().rfind(|span| span.kind == Kind::Agent && span.helper.is_none());
             found.push((
                 turn.is_none_or(|turn| turn.outcome != Some(RunStatus::Interrupted)),
-                trace.trace_id,
+                trace,
             ));
         }
     }
     found.sort_by_key(|(is_between_turns, _)| *is_between_turns);
-    Ok(found.into_iter().map(|(_, trace_id)| trace_id).collect())
+    Ok(found
+        .into_iter()
+        .filter_map(|(_, trace)| Some((trace.conversation_id?, trace.trace_id)))
+        .collect())
 }
 
 /// Refuses schedules that could not run, or be told apart.

@@ -34,6 +34,8 @@ pub enum Entry {
         origin: Origin,
         schedule: Option<String>,
     },
+    /// The conversation's model has been told that this request was interrupted.
+    Told(TraceId),
     /// A history now ends at this message.
     Head(Line, MessageId),
     /// This tool needs no more approval in the conversation.
@@ -126,6 +128,10 @@ pub fn apply(
                                                 schedule = ? WHERE id = ?";
                 let values = (conversation_id, workspace, origin, schedule, trace);
                 connection.prepare_cached(update)?.execute(values)?;
+            }
+            Entry::Told(trace_id) => {
+                let update = "UPDATE traces SET told = root WHERE trace_id = ?";
+                connection.prepare_cached(update)?.execute([trace_id])?;
             }
             Entry::Head(line, head) => drop(heads.insert(*line, *head)),
             Entry::Allowed(id, tool) => conversations::allow(connection, *id, tool)?,

@@ -52,6 +52,7 @@ CREATE TABLE traces (
     origin           TEXT,
     schedule         TEXT,
     root             INTEGER REFERENCES spans,              -- its newest request span, with its answer
+    told             INTEGER REFERENCES spans,              -- the root whose interruption the model knows of
     title            TEXT NOT NULL DEFAULT '',
     status           TEXT NOT NULL DEFAULT 'running',
     started_at       INTEGER NOT NULL DEFAULT 0,

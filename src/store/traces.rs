@@ -141,11 +141,11 @@ impl Reader {
         Ok(select.query_map([since], summary)?.collect::<Result<_, _>>()?)
     }
 
-    /// A conversation's traces that are running, or were interrupted after its latest one started.
+    /// A conversation's traces that are running, or were interrupted without its model being told.
     pub fn loose_ends(&self, id: ConversationId) -> Result<Vec<TraceSummary>> {
         let mut select = self.connection.prepare(&format!(
-            "{SUMMARIES} WHERE conversation_id = ?1 AND (status = 'running' OR status = 'interrupted'
-                 AND ended_at >= (SELECT max(started_at) FROM traces WHERE conversation_id = ?1))
+            "{SUMMARIES} WHERE conversation_id = ?
+                 AND (status = 'running' OR status = 'interrupted' AND told IS NOT root)
              ORDER BY started_at"
         ))?;
         Ok(select.query_map([id], summary)?.collect::<Result<_, _>>()?)

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     ledger::{Change, Pen},
-    types::{Action, Author, Body, FileVersion, Role, ToolSpec, Write, hash_of, text},
+    types::{Action, Author, Body, FileVersion, Role, ToolSpec, Write, text},
 };
 
 /// Characters of a diff that an approval shows. The arguments are always shown whole.
@@ -150,10 +150,9 @@ impl Edit {
         }
         let old = workspace.read_for_change(&self.target)?;
         let content = old.as_ref().map(|(content, _)| content.as_slice());
-        if let Some(now) = content.map(hash_of)
-            && known.is_some_and(|known| known.hash.as_ref() != Some(&now))
-        {
-            return Err(stale(workspace.root(), &self.target, &now, pen));
+        let now = workspace.version(&self.target, content);
+        if known.is_some_and(|known| known.hash != now.hash) {
+            return Err(stale(workspace.root(), &self.target, now, pen));
         }
 
         let file = content.and_then(TextFile::decode);
@@ -206,11 +205,11 @@ fn replace(text: &str, old: &str, new: &str) -> Result<String, ToolError> {
     }
 }
 
-/// The refusal of a write over a file that is not as the agent last saw it, but has the hash `now`.
-fn stale(workspace: &Path, target: &Path, now: &str, pen: &Pen<'_>) -> ToolError {
+/// The refusal of a write over a file that is not as the agent last saw it, but as it is `now`.
+fn stale(workspace: &Path, target: &Path, now: FileVersion, pen: &Pen<'_>) -> ToolError {
     let (workspace, target) = (workspace.to_string_lossy(), target.to_string_lossy());
     let last = match pen.last_write(&workspace, &target) {
-        Ok(last) => last.filter(|write| write.new_hash.as_deref() == Some(now)),
+        Ok(last) => last.filter(|write| write.new_hash == now.hash),
         Err(error) => return ToolError::no_record(error),
     };
     let who = last.map_or("someone outside Spanloom".into(), |Write { author, .. }| {
@@ -220,7 +219,15 @@ fn stale(workspace: &Path, target: &Path, now: &str, pen: &Pen<'_>) -> ToolError
         };
         format!("{agent} of trace {}", author.trace_id)
     });
-    ToolError::Denied(format!(
-        "{target} was changed by {who} since you last saw it. Read it again first"
-    ))
+    match now.hash {
+        Some(_) => ToolError::Denied(format!(
+            "{target} was changed by {who} since you last saw it. Read it again first"
+        )),
+        None => ToolError::Gone(
+            format!(
+                "{target} was deleted by {who} since you last saw it. Write it again only if it should still exist"
+            ),
+            now,
+        ),
+    }
 }

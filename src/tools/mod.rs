@@ -21,7 +21,7 @@ pub use read_file::ReadFile;
 pub use search_files::SearchFiles;
 pub use workspace::Workspace;
 
-use crate::types::{Body, ToolSpec};
+use crate::types::{Body, FileVersion, ToolSpec};
 
 /// The bytes a tool aims to return at most. One that has more says how to get the rest.
 pub const PAGE: usize = 30_000;
@@ -67,6 +67,9 @@ pub enum ToolError {
     Arguments(String),
     #[error("{0}")]
     Denied(String),
+    /// A refusal that tells the agent that a file is no longer there.
+    #[error("{0}")]
+    Gone(String, FileVersion),
     #[error("{0}")]
     Failed(String),
     #[error("{0}")]

@@ -155,3 +155,38 @@ fn a_server_that_reports_no_usage_is_budgeted_by_an_estimate_that_is_marked() {
     assert!((sent..sent * 5 / 4).contains(&estimate), "{estimate} for {sent}");
     assert_eq!(rig.json(&["show", "last"])["usage"], run["usage"]);
 }
+
+#[test]
+fn every_helper_that_reaches_the_requests_limit_gets_to_sum_up() {
+    for queue in ["", "max_parallel = 1\n"] {
+        let rig = Rig::new(|asked| match (asked.is_helper(), asked.step()) {
+            (false, 0) => delegate(["task"; 12], false),
+            (false, _) => say("done"),
+            _ if asked.body["tool_choice"] == "none" => say("findings"),
+            _ => call("read_file", json!({"path": "a"})).after(5),
+        });
+        let rig = rig.file("a", "word ".repeat(200));
+        let rig = rig.config(&format!("{queue}[budget]\nmax_tokens = 100000"));
+        assert_eq!(statuses(&rig.run("go")), ["budget_exhausted"; 12]);
+        assert_eq!(pluck(&rig.model.last().reports(), "answer"), ["findings"; 12], "{queue}");
+        assert!((75_000..=100_000).contains(&spent(&rig)), "{}", spent(&rig));
+    }
+}
+
+#[test]
+fn a_profile_cannot_raise_the_operators_limits() {
+    let rig = endless_helpers("[agents.helper]\nmax_iterations = 9");
+    let run = rig.env("SUBAGENTS_MAX_ITERATIONS", "2").run("go");
+    assert_eq!(pluck(&list(&run["helpers"]), "iterations"), [2; 3]);
+}
+
+#[test]
+fn the_daily_limit_holds_a_model_without_a_price_whose_server_states_costs() {
+    let usage = json!({"prompt_tokens": 9, "completion_tokens": 1, "cost": 4});
+    let choice = json!({"delta": {"content": "hi"}, "finish_reason": "stop"});
+    let rig = Rig::with_replies([Reply::events([json!({"choices": [choice], "usage": usage})])]);
+    let server = Served::start(&rig);
+    let statuses: Vec<Value> =
+        (0..8).map(|_| server.ask(&server.conversation(), "go")["status"].clone()).collect();
+    assert_eq!(statuses[6..], ["completed", "budget_exhausted"]);
+}

@@ -133,3 +133,42 @@ fn a_long_answer_of_a_helper_can_be_paged_through_by_its_dispatcher_alone() {
     rig.run(answer.split_once("with id ").unwrap().1.split(' ').next().unwrap());
     assert_says(&rig.model.last().results()[0], &["no result that you were given"]);
 }
+
+#[test]
+fn a_message_larger_than_the_window_fails_alone_and_the_conversation_goes_on() {
+    for config in ["context_window = 4000", ""] {
+        let rig = Rig::new(|asked| match asked.body.to_string().len() / 4 {
+            4001.. => Reply::error(400, "prompt is too long"),
+            _ => say("fine"),
+        });
+        let rig = rig.config(config);
+        rig.spanloom(&["run", &filler(9000)]).assert_error(1, &["too long"]);
+        assert_eq!(rig.json(&["run", "hello", "--conversation", "last"])["answer"], "fine");
+        assert_says(&rig.model.last().texts("user")[0], &["lorem", "read_result with id"]);
+    }
+}
+
+#[test]
+fn a_round_of_results_larger_than_the_window_is_summarised_a_few_at_a_time() {
+    let rig = Rig::new(|asked| {
+        let seen = asked.body["messages"].to_string();
+        let figure = if seen.contains("48,213") { "48,213" } else { "lost" };
+        match asked.messages().len() {
+            _ if asked.body.to_string().len() / 4 > 4000 => Reply::error(400, "prompt is too long"),
+            2 => calls((0..40).map(|number| ("read_file", json!({"path": number.to_string()})))),
+            _ => say(format!("Found {figure}.")),
+        }
+    });
+    let rig = (0..40).fold(rig.config("context_window = 4000"), |rig, number| {
+        rig.file(
+            &number.to_string(),
+            format!("{} {}", if number == 3 { "48,213" } else { "" }, filler(300)),
+        )
+    });
+    assert_eq!(rig.run("go")["answer"], "Found 48,213.");
+    let blame = rig.json(&["blame", "last", "48,213"]);
+    assert_eq!(
+        (text(&blame["verdict"]), &blame["origin"]["span_id"]),
+        ("tool", &rig.spans("tool")[3]["span_id"])
+    );
+}

@@ -325,7 +325,7 @@ fn slots_are_shared_between_conversations_and_all_come_back() {
     let (busy, light) = (server.conversation(), server.conversation());
     let tasks = (0..100).map(|n| if n == 60 { "stall" } else { ["ok", "fail"][n % 2] });
     let many = server.send(&busy, &format!("start {}", tasks.collect::<Vec<_>>().join(" ")));
-    rig.model.await_words("later message");
+    eventually(|| rig.model.requests().len() > 3);
     server.ask(&light, "await light light");
     assert!(statuses(&server.view(&busy)).contains(&json!("queued")));
 
@@ -354,4 +354,59 @@ fn max_parallel_holds_calls_back_and_the_users_turn_goes_first() {
     server.finished(&first);
     assert_eq!(rig.model.requests()[2].newest(), "hello");
     assert_eq!(rig.model.log().most_in_flight, 1);
+}
+
+#[test]
+fn a_turn_that_made_way_goes_on_even_if_its_helpers_result_was_read_elsewhere() {
+    let held = Latch::new();
+    let rig = with_held_helper(&held, &Latch::new());
+    let server = Served::start(&rig);
+    let id = server.conversation();
+    let first = server.send(&id, "await held");
+    rig.model.await_words("held");
+    eventually(|| rig.model.requests().len() == 2);
+    let helper = server.view(&id)["helpers"][0]["id"].clone();
+    server.ask(&id, &format!("call {}", json!(["cancel_helper", {"id": helper}])));
+    assert_says(text(&server.finished(&first)["answer"]), &["Finish what is left", "await held"]);
+}
+
+#[test]
+fn waiting_for_a_result_that_was_read_promises_none() {
+    let rig = Rig::new(|asked| match (asked.is_helper(), asked.step()) {
+        (false, 0) => delegate(["a"], false),
+        (false, 1) => call("wait_helpers", json!({"ids": [asked.reports()[0]["id"]]})),
+        _ => say(asked.newest()),
+    });
+    assert_says(text(&rig.run("go")["answer"]), &["No result of theirs is left"]);
+}
+
+#[test]
+fn long_helpers_pass_their_slots_to_another_conversation_between_iterations() {
+    let helper = |asked: &Asked| match asked.task().as_str() {
+        "long" => call("list_files", json!({})).after(20),
+        _ => say("ok"),
+    };
+    for slots in [1, 2] {
+        let config = format!(
+            "[helpers]\nmax_concurrent = {slots}\nmax_iterations = 9000\n[budget]\nmax_tokens = 9000000000"
+        );
+        let rig = agent(helper, &Latch::new()).config(&config);
+        let server = Served::start(&rig);
+        let busy = server.conversation();
+        server.send(&busy, "start long long long");
+        eventually(|| rig.model.requests().len() > 8);
+        assert_eq!(server.ask(&server.conversation(), "await light")["answer"], "had [\"ok\"]");
+        // The helper that gave way goes before those that have not begun.
+        std::thread::sleep(Duration::from_millis(200));
+        let running = statuses(&server.view(&busy)).iter().filter(|it| **it == "running").count();
+        assert_eq!(running, slots);
+    }
+}
+
+#[test]
+fn an_empty_reply_is_not_sent_back_to_the_model() {
+    let rig = Rig::with_replies([say(""), say("fine")]);
+    rig.spanloom(&["run", "one"]).assert_error(1, &["empty"]);
+    rig.json(&["run", "two", "--conversation", "last"]);
+    assert_eq!(pluck(&rig.model.last().messages(), "role"), ["system", "user", "user"]);
 }

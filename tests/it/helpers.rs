@@ -296,14 +296,22 @@ fn a_model_that_always_delegates_runs_into_the_requests_budget() {
 }
 
 #[test]
-fn when_the_main_agent_fails_its_helpers_are_cancelled() {
-    let rig = Rig::new(|asked| match (asked.task().as_str(), asked.step()) {
-        ("go", 0) => delegate(["x"], true),
-        ("go", _) => Reply::error(400, "no good"),
-        _ => Reply::never(),
-    });
-    let run = rig.run("go");
-    assert_eq!((text(&run["status"]), statuses(&run)), ("failed", vec![json!("cancelled")]));
+fn a_failed_turn_of_the_main_agent_leaves_its_helpers_at_work() {
+    for recovers in [true, false] {
+        let rig = Rig::new(move |asked| match (asked.task().as_str(), asked.reports().len()) {
+            ("go", _) if asked.step() == 0 => delegate(["quick", "slow"], true),
+            ("go", 2) if recovers => say("both"),
+            ("go", _) => Reply::error(400, "no good"),
+            (task, _) => say(task).after(if task == "slow" { 700 } else { 100 }),
+        });
+        let output =
+            rig.config("[helpers]\nwake_after = '50ms'").spanloom(&["run", "go", "--json"]);
+        assert_says(&output.stderr, &["no good", "goes on when its helpers report"]);
+        let run = output.json();
+        assert_eq!(statuses(&run), ["completed"; 2]);
+        let expected = if recovers { ("completed", "both") } else { ("failed", "") };
+        assert_eq!((text(&run["status"]), text(&run["answer"])), expected);
+    }
 }
 
 #[test]

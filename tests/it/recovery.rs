@@ -299,3 +299,111 @@ fn a_server_does_not_resume_past_the_deadline_nor_after_ctrl_c() {
         );
     }
 }
+
+#[test]
+fn a_request_that_is_resumed_twice_at_once_runs_once() {
+    let held = Latch::new();
+    let rig = held_writer(&held);
+    kill_after_the_write(&rig);
+    let trace = text(&rig.json(&["traces"])[0]["trace_id"]).to_owned();
+    let server = Served::start(&rig);
+    let resume = || server.try_post(&format!("/traces/{trace}/resume"), json!({})).0;
+    let mut answers = std::thread::scope(|scope| {
+        [(); 4].map(|()| scope.spawn(resume)).map(|it| it.join().unwrap())
+    });
+    answers.sort();
+    assert_eq!(answers, [200, 409, 409, 409]);
+    held.cancel();
+    server.finished(&trace);
+    assert_eq!(rig.spans("request").len(), 2);
+}
+
+#[test]
+fn a_server_without_the_workspace_leaves_a_request_that_had_it() {
+    let rig = Rig::with_replies([Reply::never(), say("done")]);
+    let server = Served::start(&rig);
+    let trace = server.send(&server.conversation(), "go");
+    eventually(|| list(&server.get("/traces")).len() == 1 && rig.model.requests().len() == 1);
+    drop(server);
+    let server = Served::with(&rig, &[]);
+    let (_, refusal) = server.try_post(&format!("/traces/{trace}/resume"), json!({}));
+    assert_says(text(&refusal["error"]), &["not this server's workspace"]);
+    sleep(Duration::from_millis(300));
+    assert_eq!(rig.model.requests().len(), 1);
+    assert_eq!(Served::start(&rig).finished(&trace)["answer"], "done");
+}
+
+/// "go" dispatches a helper that waits for the latch, "stall" waits for it itself, and "steal"
+/// waits for that helper and for approval.
+fn with_two_requests(held: &Latch, stalled: &Latch) -> Rig {
+    let (held, stalled) = (held.clone(), stalled.clone());
+    Rig::new(move |asked| match asked.newest().as_str() {
+        _ if asked.is_helper() => say("found").once(&held),
+        "go" => delegate(["task"], true),
+        "stall" => say("ok").once(&stalled),
+        "steal" => calls([
+            ("wait_helpers", json!({})),
+            ("write_file", json!({"path": "a", "content": ""})),
+        ]),
+        _ => say("ok"),
+    })
+}
+
+fn notices(rig: &Rig) -> usize {
+    let main = rig.model.requests().into_iter().rfind(|asked| !asked.is_helper()).unwrap();
+    main.texts("user").iter().filter(|it| it.contains("Its helpers are interrupted")).count()
+}
+
+#[test]
+fn the_model_is_told_of_an_interrupted_request_that_later_ones_outlived() {
+    let rig = with_two_requests(&Latch::new(), &Latch::new());
+    let server = Served::start(&rig);
+    let id = server.conversation();
+    server.send(&id, "go");
+    rig.model.await_words("later message");
+    sleep(Duration::from_millis(200));
+    server.ask(&id, "hello");
+    drop(server);
+    for _ in 0..2 {
+        rig.json(&["run", "hello", "--conversation", &id]);
+        assert_eq!(notices(&rig), 1);
+    }
+}
+
+#[test]
+fn the_model_is_not_told_that_requests_are_interrupted_which_the_server_resumes() {
+    let (held, stalled) = (Latch::new(), Latch::new());
+    let rig = with_two_requests(&held, &stalled);
+    let server = Served::start(&rig);
+    let id = server.conversation();
+    server.send(&id, "stall");
+    rig.model.await_words("stall");
+    let traces: Vec<_> = (0..4).map(|_| server.send(&id, "hello")).collect();
+    server.view(&id);
+    drop(server);
+    stalled.cancel();
+    let server = Served::start(&rig);
+    traces.iter().for_each(|trace| assert_eq!(server.finished(trace)["answer"], "ok"));
+    assert_eq!(notices(&rig), 0);
+}
+
+#[test]
+fn a_result_that_another_request_asked_for_survives_a_crash_before_it_is_read() {
+    let held = Latch::new();
+    let rig = with_two_requests(&held, &Latch::new());
+    let server = Served::start(&rig);
+    let id = server.conversation();
+    let first = server.send(&id, "go");
+    rig.model.await_words("later message");
+    let second = server.send(&id, "steal");
+    server.approvals(1);
+    held.cancel();
+    eventually(|| statuses(&server.view(&id)) == ["completed"]);
+    sleep(Duration::from_millis(200));
+    drop(server);
+    let server = Served::start(&rig);
+    server.decide(&server.approvals(1)[0], "deny");
+    server.finished(&first);
+    server.finished(&second);
+    assert_eq!(pluck(&rig.model.last().reports(), "answer"), ["found"]);
+}

@@ -165,3 +165,17 @@ fn the_example_config_is_valid_and_doctor_advises_on_ollama() {
     let output = rig.env("SPANLOOM_CONFIG", "").spanloom(&["doctor", "--model", "qwen3"]);
     assert_says(&output.stdout, &["set max_parallel", "set context_window", "price unknown"]);
 }
+
+#[test]
+fn edit_file_tells_nothing_of_a_file_that_the_agent_may_not_read() {
+    for policy in ["deny", "ask"] {
+        let guess = |old: &str| ("edit_file", json!({"path": "pay", "old": old, "new": old}));
+        let rig = Rig::with_replies([calls([guess("91"), guess("92")]), say("done")]);
+        let config = format!("[tools.read_file]\nrules = [{{ path = 'pay', main = '{policy}' }}]");
+        let rig = rig.config(&config).file("pay", "91,000");
+        rig.spanloom(&["run", "go", "--allow", "edits"]);
+        let results = rig.model.last().results();
+        assert_eq!(results[0], results[1]);
+        assert_says(&results[0], &["allowed to read it"]);
+    }
+}

@@ -207,3 +207,14 @@ fn nothing_is_changed_if_its_record_cannot_be_written() {
     );
     assert_eq!(rig.read("a").unwrap(), "first");
 }
+
+#[test]
+fn a_file_that_was_deleted_since_it_was_read_comes_back_only_once_the_agent_knows() {
+    let rig = rig().file("a", "first");
+    results(&rig, json!([["read_file", {"path": "a"}]]), &[]);
+    fs::remove_file(rig.path("work space/a")).unwrap();
+    let attempt = || results(&rig, json!([write("a", "x")]), &["--conversation", "last"]).remove(0);
+    assert_says(&attempt(), &["denied", "deleted by someone outside Spanloom"]);
+    assert_eq!(rig.read("a"), None);
+    assert_eq!(attempt(), "Created a.");
+}
