@@ -8,6 +8,7 @@ mod policy;
 mod schedule;
 mod secrets;
 mod server;
+mod web;
 
 use std::{
     collections::BTreeMap,
@@ -28,6 +29,7 @@ pub use policy::{Permission, Policy, Subject, ToolPolicy};
 pub use schedule::Schedule;
 pub use secrets::Secrets;
 pub use server::{Server, host_and_port};
+pub use web::{Private, Web};
 
 use crate::types::SetupError;
 
@@ -41,6 +43,7 @@ pub struct Config {
     pub agents: BTreeMap<String, Profile>,
     pub tools: BTreeMap<String, ToolPolicy>,
     pub files: Files,
+    pub web: Web,
     pub server: Server,
     pub schedules: Vec<Schedule>,
     /// The file these settings came from, or would have if it existed.
@@ -214,6 +217,10 @@ fn some_duration<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Duration>
 
 fn url<'de, D: Deserializer<'de>>(input: D) -> Result<Url, D::Error> {
     model::http_url(&String::deserialize(input)?).map_err(D::Error::custom)
+}
+
+fn some_url<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Url>, D::Error> {
+    url(input).map(Some)
 }
 
 fn dollars<'de, D: Deserializer<'de>>(input: D) -> Result<Option<f64>, D::Error> {

@@ -163,12 +163,12 @@ impl TryFrom<WrittenRule> for Rule {
                 }
                 Pattern::Path { exact: compile(path, false)?, any_case: compile(path, true)? }
             }
-            (None, Some(host)) if host.contains('/') => {
+            (None, Some(host)) if host.contains(['/', ':', '@']) || !host.is_ascii() => {
                 return Err(format!(
-                    "the host {host:?} must be a name alone, such as \"*.example.com\""
+                    "the host {host:?} must be a name alone, in ASCII and without a port, such as \"*.example.com\""
                 ));
             }
-            (None, Some(host)) => Pattern::Host(compile(&host, true)?),
+            (None, Some(host)) => Pattern::Host(compile(host.trim_end_matches('.'), true)?),
             _ => return Err("a rule needs either path or host".into()),
         };
         match main.or(helpers) {

@@ -40,7 +40,8 @@ impl Secrets {
             "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT",
         ];
         let urls = addresses.into_iter().filter_map(|name| Url::parse(environment.get(name)?).ok());
-        for url in urls.chain(config.models.values().map(|model| model.base_url.clone())) {
+        let models = config.models.values().map(|model| model.base_url.clone());
+        for url in urls.chain(models).chain(config.web.search_url.clone()) {
             secrets
                 .add(&percent_decode_str(url.password().unwrap_or_default()).decode_utf8_lossy());
             url.query().unwrap_or_default().split('&').for_each(|pair| secrets.add_pair(pair));

@@ -7,7 +7,7 @@ use url::{Host, Url};
 #[serde(default, deny_unknown_fields)]
 pub struct Server {
     /// Where users reach the server, if that is behind a proxy.
-    #[serde(deserialize_with = "some_url")]
+    #[serde(deserialize_with = "super::some_url")]
     pub public_url: Option<Url>,
     #[serde(deserialize_with = "hosts")]
     pub allowed_hosts: Vec<(Host, Option<u16>)>,
@@ -18,10 +18,6 @@ pub fn host_and_port(text: &str) -> Option<(Host, Option<u16>)> {
     let authority: http::uri::Authority =
         text.parse().ok().filter(|_| !text.contains(['@', '*']))?;
     Some((Host::parse(authority.host().trim_end_matches('.')).ok()?, authority.port_u16()))
-}
-
-fn some_url<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Url>, D::Error> {
-    super::url(input).map(Some)
 }
 
 fn hosts<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<(Host, Option<u16>)>, D::Error> {

@@ -46,7 +46,7 @@ impl Brief {
         let (config, plain) = (&shared.config, Profile::default());
         let profile = config.agents.get(MAIN).unwrap_or(&plain);
         let all: Vec<_> =
-            catalog::rights().filter(|tool| has_workspace || !tool.needs_workspace()).collect();
+            catalog::rights().filter(|tool| tool.can_run(config, has_workspace)).collect();
         let model = shared.models.get(config, model.or(profile.model.as_deref()))?;
         let grants = named(&all, profile.grants.as_ref().or(profile.tools.as_ref()));
         Ok(Self::new(
@@ -149,7 +149,7 @@ impl Brief {
         match tool.job {
             Job::ListHelpers | Job::WaitHelpers | Job::CancelHelper => has(DELEGATE),
             Job::ReadResult => self.tools.iter().any(|own| !own.changes_things()),
-            Job::Read(_) | Job::Edit(_) | Job::Delegate => has(tool.name()),
+            _ => has(tool.name()),
         }
     }
 

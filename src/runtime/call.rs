@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use tokio_util::sync::{CancellationToken, DropGuard};
+use url::Url;
 
 use super::{
     agent::Agent,
@@ -17,6 +18,7 @@ use super::{
     paging,
     request::{Deed, Denial},
     unfinished::Earlier,
+    web,
 };
 use crate::{
     config::Permission,
@@ -51,6 +53,8 @@ pub struct Cleared {
 pub enum Action {
     Read(&'static dyn Tool),
     Edit(Arc<Edit>),
+    WebFetch(Box<Url>),
+    WebSearch,
     Dispatch(Dispatch),
     ListHelpers,
     WaitHelpers,
@@ -169,6 +173,8 @@ impl Call<'_> {
             Action::Edit(edit) => {
                 Box::pin(files::edit(agent, span.place(), tool, edit, approval, previewed)).await?
             }
+            Action::WebFetch(url) => Box::pin(web::fetch(agent, tool, *url)).await?,
+            Action::WebSearch => Box::pin(web::search(agent, arguments)).await?,
             Action::ListHelpers => control::list(agent),
             Action::WaitHelpers => Box::pin(control::wait(agent, arguments)).await?,
             Action::CancelHelper => Box::pin(control::cancel(agent, arguments)).await?,

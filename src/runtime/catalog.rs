@@ -7,7 +7,7 @@ use serde_json::json;
 use super::prompts;
 use crate::{
     config::{Config, Permission, Policy},
-    tools::{EditTool, ListFiles, ReadFile, SearchFiles, Tool, spec},
+    tools::{EditTool, ListFiles, ReadFile, SearchFiles, Tool, Web, spec},
     types::{SetupError, ToolSpec},
 };
 
@@ -21,6 +21,8 @@ pub const EDITS: &str = "edits";
 pub enum Job {
     Read(&'static dyn Tool),
     Edit(EditTool),
+    WebFetch,
+    WebSearch,
     Delegate,
     ListHelpers,
     WaitHelpers,
@@ -52,6 +54,8 @@ pub static TOOLS: LazyLock<Vec<Entry>> = LazyLock::new(|| {
     });
     let page = json!({"id": id, "offset": {"type": "integer"}});
     let own = [
+        (Web::fetch_spec(), Job::WebFetch),
+        (Web::search_spec(), Job::WebSearch),
         (spec(DELEGATE, prompts::DELEGATE, dispatch, &["task"]), Job::Delegate),
         (spec("list_helpers", "See what helpers are doing.", json!({}), &[]), Job::ListHelpers),
         (spec("wait_helpers", "Wait for helpers' results.", wait, &[]), Job::WaitHelpers),
@@ -73,7 +77,18 @@ impl Entry {
 
     /// Whether rights name it. The others come with the tools they serve.
     pub fn is_a_right(&self) -> bool {
-        self.needs_workspace() || matches!(self.job, Job::Delegate)
+        !matches!(
+            self.job,
+            Job::ListHelpers | Job::WaitHelpers | Job::CancelHelper | Job::ReadResult
+        )
+    }
+
+    /// Whether what it needs is there.
+    pub fn can_run(&self, config: &Config, has_workspace: bool) -> bool {
+        match self.job {
+            Job::WebSearch => config.web.search_url.is_some(),
+            _ => has_workspace || !self.needs_workspace(),
+        }
     }
 
     pub fn needs_workspace(&self) -> bool {
@@ -92,10 +107,8 @@ impl Entry {
     pub fn policy(&self, config: &Config) -> Policy {
         let names = [EDITS, self.name()].into_iter().filter(|name| self.goes_by(name));
         let tables: Vec<_> = names.filter_map(|name| config.tools.get(name)).collect();
-        Policy::new(
-            if self.changes_things() { Permission::Ask } else { Permission::Allow },
-            &tables,
-        )
+        let asks = self.changes_things() || matches!(self.job, Job::WebFetch | Job::WebSearch);
+        Policy::new(if asks { Permission::Ask } else { Permission::Allow }, &tables)
     }
 }
 
@@ -130,9 +143,10 @@ pub fn check_names<'a>(names: impl IntoIterator<Item = &'a String>) -> Result<()
 pub fn check_policies(config: &Config) -> Result<(), SetupError> {
     check_names(config.tools.keys()).map_err(|cause| config.fault(format!("[tools]: {cause}")))?;
     for (name, table) in &config.tools {
+        let tool = rights().find(|tool| tool.goes_by(name)).expect("the names were checked");
         let unfit = match () {
-            () if table.has_host_rules() => "host",
-            () if table.has_path_rules() && name == DELEGATE => "path",
+            () if table.has_host_rules() && !matches!(tool.job, Job::WebFetch) => "host",
+            () if table.has_path_rules() && !tool.needs_workspace() => "path",
             () => continue,
         };
         return Err(config

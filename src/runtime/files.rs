@@ -1,14 +1,10 @@
 //! Running the file tools for an agent, on threads that may block.
 
-use std::{
-    path::Path,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{path::Path, sync::Arc, time::Instant};
 
 use futures_util::future::OptionFuture;
 use serde_json::Value;
-use tokio::{task::spawn_blocking, time::timeout};
+use tokio::task::spawn_blocking;
 
 use super::{
     agent::Agent,
@@ -19,11 +15,9 @@ use crate::{
     config::{Permission, Subject},
     ledger::{Ledger, Pen},
     telemetry::Place,
-    tools::{Context, Edit, Tool, ToolError, Workspace},
+    tools::{Context, Edit, TOOL_TIMEOUT, Tool, ToolError, Workspace},
     types::{Author, Body, FileVersion, SpanId},
 };
-
-const TOOL_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Runs a tool that changes nothing. `granted` is the permission that the call has met.
 pub async fn read(
@@ -60,14 +54,10 @@ pub async fn read(
             &Context { workspace: &workspace, permits: &permits, page, deadline, cancel: &cancel },
         )
     };
-    let running = async {
-        // The user waits for the main agent, so its reads do not queue behind the helpers'.
-        let _thread =
-            OptionFuture::from(is_helper.then(|| agent.shared().tool_threads.acquire())).await;
-        timeout(TOOL_TIMEOUT, spawn_blocking(run)).await
-    };
-    let in_time = agent.leash.guard(running).await.map_err(|_| ToolError::Cancelled)?;
-    in_time.map_err(|_| ToolError::TimedOut)?.map_err(crashed)?
+    // The user waits for the main agent, so its reads do not queue behind the helpers'.
+    let thread = OptionFuture::from(is_helper.then(|| agent.shared().tool_threads.acquire()));
+    let _thread = agent.leash.guard(thread).await.map_err(|_| ToolError::Cancelled)?;
+    agent.leash.tool(TOOL_TIMEOUT, spawn_blocking(run)).await?.map_err(ToolError::crashed)?
 }
 
 pub async fn preview(agent: &Agent, edit: Arc<Edit>) -> Result<(String, FileVersion), ToolError> {
@@ -129,7 +119,7 @@ async fn with_pen<T: Send + 'static>(
         let pen = ledger.pen(|| !cancel.is_cancelled());
         work(&workspace, &mut pen.map_err(ToolError::no_record)?)
     };
-    spawn_blocking(run).await.map_err(crashed)?
+    spawn_blocking(run).await.map_err(ToolError::crashed)?
 }
 
 pub fn known(agent: &Agent, edit: &Edit) -> Option<FileVersion> {
@@ -138,8 +128,4 @@ pub fn known(agent: &Agent, edit: &Edit) -> Option<FileVersion> {
 
 fn workspace(agent: &Agent) -> Arc<Workspace> {
     agent.request.workspace.clone().expect("file tools come with a workspace")
-}
-
-fn crashed(_: tokio::task::JoinError) -> ToolError {
-    ToolError::Failed("the tool crashed".into())
 }

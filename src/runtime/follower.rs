@@ -41,6 +41,11 @@ impl Follower {
     /// `None` if the store cannot be read.
     pub async fn next(&mut self) -> Option<Event> {
         loop {
+            // A client that has heard of the end must not find the request resumed after a crash.
+            if self.queued.front().is_some_and(|event| matches!(event.what, What::Finished { .. }))
+            {
+                let _ = self.runtime.commit().await;
+            }
             if let Some(event) = self.queued.pop_front() {
                 return Some(event);
             }

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     config::{Permission, Policy, Subject},
     telemetry::Place,
-    tools::{EditTool, ToolError, Workspace},
+    tools::{EditTool, ToolError, Web, Workspace},
     types::{Message, ToolCall, ToolSpec, text},
 };
 
@@ -115,6 +115,8 @@ fn clear(
         Job::Read(tool) => Action::Read(tool),
         Job::Edit(tool) => Action::Edit(Arc::new(tool.prepare(&arguments, workspace())?)),
         Job::Delegate => Action::Dispatch(Dispatch::admit(agent, arguments.clone())?),
+        Job::WebFetch => Action::WebFetch(Box::new(Web::address(&arguments)?)),
+        Job::WebSearch => Action::WebSearch,
         Job::ListHelpers => Action::ListHelpers,
         Job::WaitHelpers => Action::WaitHelpers,
         Job::CancelHelper => Action::CancelHelper,
@@ -128,9 +130,10 @@ fn clear(
         _ => None,
     };
 
+    let host = if let Action::WebFetch(url) = &action { url.host_str() } else { None };
     let decide = |policy: &Policy| -> Result<Permission, ToolError> {
         let on = |subject: Option<Subject<'_>>| policy.decide(agent.helper.is_some(), subject);
-        let Some(target) = &target else { return Ok(on(None)) };
+        let Some(target) = &target else { return Ok(on(host.map(Subject::Host))) };
         // Both the name given and the file it leads to count, since either may be a link.
         let name = workspace().name(given)?;
         let name = if name.iter().any(|part| part == "..") { target } else { &name };
@@ -138,8 +141,8 @@ fn clear(
     };
     let permission = decide(policy)?;
     if permission == Permission::Deny {
-        let what =
-            target.map(|target| format!(" on {:?}", target.to_string_lossy())).unwrap_or_default();
+        let what = target.as_ref().map(|target| target.to_string_lossy()).or(host.map(Into::into));
+        let what = what.map(|what| format!(" on {what:?}")).unwrap_or_default();
         return Err(ToolError::Denied(format!("the policy denies {}{what}", tool.name())));
     }
     // Whether the text to replace is found tells what a file holds.

@@ -3,11 +3,14 @@
 use std::time::Duration;
 
 use humantime::format_duration;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::slots::{Rank, Slot, Slots};
-use crate::types::{ConversationId, RunStatus};
+use crate::{
+    tools::ToolError,
+    types::{ConversationId, RunStatus},
+};
 
 /// Why an agent ended without completing.
 #[derive(Clone, Debug)]
@@ -130,6 +133,16 @@ impl Leash {
             () = sleep_until(self.end().0) => Err(self.time_up()),
             done = work => Ok(done),
         }
+    }
+
+    /// As [`Self::guard`], for a tool that may take this long.
+    pub async fn tool<T>(
+        &self,
+        at_most: Duration,
+        work: impl Future<Output = T>,
+    ) -> Result<T, ToolError> {
+        let in_time = self.guard(timeout(at_most, work)).await.map_err(|_| ToolError::Cancelled)?;
+        in_time.map_err(|_| ToolError::TimedOut)
     }
 
     /// The stop that is coming, if no more than a tenth of the time is left.

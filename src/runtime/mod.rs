@@ -35,6 +35,7 @@ mod turn;
 mod unfinished;
 mod upkeep;
 mod view;
+mod web;
 
 use std::{
     collections::HashMap,
@@ -68,7 +69,7 @@ use crate::{
     otlp::{ExportNotice, ExportReport},
     store::{Entry, Recorder, Store},
     telemetry::Telemetry,
-    tools::Workspace,
+    tools::{Web, Workspace},
     types::{ConversationId, SetupError, TraceId},
 };
 
@@ -95,6 +96,7 @@ struct Shared {
     models: Models,
     policies: HashMap<&'static str, Policy>,
     workspace: Option<Arc<Workspace>>,
+    web: Web,
     secrets: Secrets,
     recorder: Recorder,
     recording: Mutex<Option<Recording>>,
@@ -161,6 +163,7 @@ impl Runtime {
                 .collect(),
             recording: Mutex::new(Some(recording)),
             telemetry: Telemetry::new(recorder.clone()),
+            web: Web::new(&config.web),
             ledger: Arc::default(),
             conversations: Conversations::default(),
             resuming: tokio::sync::Mutex::default(),

@@ -7,9 +7,13 @@ mod search_files;
 mod secret_files;
 mod text_file;
 mod walk;
+mod web;
 mod workspace;
 
-use std::{path::Path, time::Instant};
+use std::{
+    path::Path,
+    time::{Duration, Instant},
+};
 
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -19,12 +23,14 @@ pub use edit::{Edit, EditTool, receipt_of};
 pub use list_files::ListFiles;
 pub use read_file::ReadFile;
 pub use search_files::SearchFiles;
+pub use web::Web;
 pub use workspace::Workspace;
 
 use crate::types::{Body, FileVersion, ToolSpec};
 
 /// The bytes a tool aims to return at most. One that has more says how to get the rest.
 pub const PAGE: usize = 30_000;
+pub const TOOL_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A tool that changes nothing.
 pub trait Tool: Send + Sync {
@@ -85,6 +91,10 @@ pub enum ToolError {
 }
 
 impl ToolError {
+    pub fn crashed(_: tokio::task::JoinError) -> Self {
+        Self::Failed("the tool crashed".into())
+    }
+
     pub fn no_record(error: anyhow::Error) -> Self {
         Self::Failed(format!("nothing was changed, because the record cannot be written: {error}"))
     }

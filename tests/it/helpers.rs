@@ -56,7 +56,10 @@ invoke_workflow request
     let first = &rig.model.requests()[1];
     assert_eq!(pluck(&first.messages(), "role"), ["system", "user"]);
     assert_eq!(first.task(), "read it\n\nContext:\nit is a.txt");
-    assert_eq!(first.tools(), ["read_file", "list_files", "search_files", "read_result"]);
+    assert_eq!(
+        first.tools(),
+        ["read_file", "list_files", "search_files", "web_fetch", "read_result"]
+    );
 
     let helper = &run["helpers"][0];
     assert_eq!(helper["id"], rig.spans("agent")[1]["span_id"]);
@@ -173,7 +176,7 @@ fn the_master_switch_removes_the_tool_and_refuses_calls_to_it() {
                 .last()
                 .tools()
                 .iter()
-                .all(|tool| tool.contains("file") || tool == "read_result")
+                .all(|tool| !tool.contains("helper") && tool != "delegate_task")
         );
         assert_eq!(pluck(&rig.spans("tool"), "status"), ["denied"]);
     }

@@ -21,4 +21,5 @@ mod rights;
 mod schedules;
 mod serve;
 mod streams;
+mod web;
 mod writes;
