@@ -6,7 +6,10 @@ mod price;
 mod sse;
 
 use std::{
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -35,6 +38,8 @@ pub struct Model {
     secrets: Secrets,
     url: Url,
     http: Client,
+    /// Connections for calls in the background, so that a user's turn never shares one with them.
+    background: OnceLock<Client>,
     reached: AtomicBool,
     /// Cleared when the server rejects `stream_options`.
     ask_for_usage: AtomicBool,
@@ -45,6 +50,8 @@ pub struct Model {
 pub struct Prompt<'a> {
     pub transcript: &'a Transcript,
     pub allow_tools: bool,
+    /// Nobody is waiting for it.
+    pub in_background: bool,
     /// Hears the answer so far, whenever more of the reply has come.
     pub on_text: &'a (dyn Fn(&str) + Sync),
 }
@@ -99,13 +106,12 @@ impl Model {
         let mut url = config.base_url.clone();
         let base = url.path().trim_end_matches('/').trim_end_matches(chat::PATH);
         url.set_path(&format!("{base}{}", chat::PATH));
-        let http =
-            net::client_for(&url).read_timeout(config.idle_timeout).build().map_err(|error| {
-                SetupError(format!(
-                    "cannot set up TLS: {}. Install the system's CA certificates.",
-                    net::root_cause(&error)
-                ))
-            })?;
+        let http = connect(&url, &config).map_err(|error| {
+            SetupError(format!(
+                "cannot set up TLS: {}. Install the system's CA certificates.",
+                net::root_cause(&error)
+            ))
+        })?;
         let key = key.map(String::from);
         Ok(Self {
             config,
@@ -113,6 +119,7 @@ impl Model {
             secrets,
             url,
             http,
+            background: OnceLock::new(),
             reached: false.into(),
             ask_for_usage: true.into(),
         })
@@ -162,8 +169,10 @@ impl Model {
     ) -> Result<(), Fault> {
         let body =
             prompt.transcript.encode(&self.config.parameters, prompt.allow_tools, ask_for_usage);
+        let own = || connect(&self.url, &self.config).unwrap_or_else(|_| self.http.clone());
+        let http = if prompt.in_background { self.background.get_or_init(own) } else { &self.http };
         let mut request =
-            self.http.post(self.url.clone()).header(CONTENT_TYPE, "application/json").body(body);
+            http.post(self.url.clone()).header(CONTENT_TYPE, "application/json").body(body);
         if let Some(key) = &self.key {
             request = request.bearer_auth(key);
         }
@@ -180,6 +189,10 @@ impl Model {
         }
         Err(Fault::from_response(response.status(), std::mem::take(response.headers_mut()), &body))
     }
+}
+
+fn connect(url: &Url, config: &ModelConfig) -> reqwest::Result<Client> {
+    net::client_for(url).read_timeout(config.idle_timeout).build()
 }
 
 async fn read_reply(

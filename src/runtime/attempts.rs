@@ -106,7 +106,12 @@ async fn attempt(
         }
     };
     let transcript = agent.history.transcript();
-    let prompt = Prompt { transcript, allow_tools: purpose == Purpose::Step, on_text: &on_text };
+    let prompt = Prompt {
+        transcript,
+        allow_tools: purpose == Purpose::Step,
+        in_background: !is_main,
+        on_text: &on_text,
+    };
     let mut draft = Draft::start();
     let called = agent
         .leash

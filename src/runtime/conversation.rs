@@ -1,7 +1,7 @@
 //! A conversation while this process has requests in it. Its main agent takes one turn at a time.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, VecDeque},
     sync::{Arc, Mutex, MutexGuard, Weak},
     time::Duration,
 };
@@ -14,17 +14,19 @@ use tokio::{
 
 use super::{
     Shared,
-    history::History,
+    history::Parked,
     request::Request,
     slots::{Rank, Slot, Slots},
 };
 use crate::{
-    store::{Entry, Lock, Recorder},
+    store::{Entry, Line, Lock, Recorder},
     types::{Conflict, ConversationId, RunStatus, TraceSummary},
 };
 
 /// How long a process that has just finished with a conversation may take to let go of it.
 const HANDOVER: Duration = Duration::from_millis(500);
+/// Of the histories that are kept for the next message.
+const RECENT_BYTES: usize = 32 << 20;
 
 pub struct Conversation {
     pub id: ConversationId,
@@ -32,13 +34,17 @@ pub struct Conversation {
     /// How many of the user's messages wait for the floor.
     waiting: watch::Sender<usize>,
     state: Mutex<State>,
+    recent: Recent,
     _lock: Lock,
 }
+
+/// The histories of the conversations that were let go last, newest first.
+type Recent = Arc<Mutex<VecDeque<(ConversationId, Parked)>>>;
 
 #[derive(Default)]
 pub struct State {
     /// `None` until a turn has read it from the store, and while a turn has it.
-    pub history: Option<History>,
+    pub history: Option<Parked>,
     /// Requests that a crash cut short, of which the model has not been told.
     pub interrupted: Vec<TraceSummary>,
     allowed: Vec<String>,
@@ -50,7 +56,10 @@ pub struct Waiting(watch::Sender<usize>);
 
 /// The conversations that this process holds. Each is let go with its last request.
 #[derive(Default)]
-pub struct Conversations(Mutex<HashMap<ConversationId, Weak<Conversation>>>);
+pub struct Conversations {
+    held: Mutex<HashMap<ConversationId, Weak<Conversation>>>,
+    recent: Recent,
+}
 
 impl Conversation {
     /// Joins the queue for a turn. The user's messages go before follow-ups.
@@ -100,6 +109,18 @@ impl Conversation {
     }
 }
 
+impl Drop for Conversation {
+    fn drop(&mut self) {
+        let (history, mut recent) = (self.state().history.take(), lock_recent(&self.recent));
+        history.into_iter().for_each(|history| recent.push_front((self.id, history)));
+        let mut bytes = 0;
+        recent.retain(|(_, history)| {
+            bytes += history.bytes();
+            bytes <= RECENT_BYTES
+        });
+    }
+}
+
 impl Drop for Waiting {
     fn drop(&mut self) {
         self.0.send_modify(|count| *count -= 1);
@@ -109,6 +130,10 @@ impl Drop for Waiting {
 impl Conversations {
     pub fn get(&self, id: ConversationId) -> Option<Arc<Conversation>> {
         self.held().get(&id)?.upgrade()
+    }
+
+    pub fn knows(&self, id: ConversationId) -> bool {
+        self.get(id).is_some() || lock_recent(&self.recent).iter().any(|(other, _)| *other == id)
     }
 
     /// The requests that have not ended, in all of them.
@@ -149,15 +174,18 @@ impl Conversations {
             }
             let state =
                 State { interrupted, allowed: reader.allowed_tools(id)?, ..State::default() };
-            anyhow::Ok((state, reader.last_event(id)?))
+            anyhow::Ok((state, reader.last_event(id)?, reader.head(Line::Conversation(id))?))
         };
-        let (state, last_event) = tokio::task::spawn_blocking(read).await??;
+        let (mut state, last_event, head) = tokio::task::spawn_blocking(read).await??;
+        // Another process may have added to it since.
+        state.history = self.take_recent(id).filter(|history| Some(history.head()) == head);
         shared.feed.follow(last_event);
         let conversation = Arc::new(Conversation {
             id,
             floor: Slots::new(1),
             waiting: watch::Sender::new(0),
             state: Mutex::new(state),
+            recent: self.recent.clone(),
             _lock: lock,
         });
         let mut held = self.held();
@@ -166,7 +194,17 @@ impl Conversations {
         Ok(conversation)
     }
 
-    fn held(&self) -> MutexGuard<'_, HashMap<ConversationId, Weak<Conversation>>> {
-        self.0.lock().expect("no holder of the conversations panics")
+    fn take_recent(&self, id: ConversationId) -> Option<Parked> {
+        let mut recent = lock_recent(&self.recent);
+        let index = recent.iter().position(|(other, _)| *other == id)?;
+        Some(recent.remove(index)?.1)
     }
+
+    fn held(&self) -> MutexGuard<'_, HashMap<ConversationId, Weak<Conversation>>> {
+        self.held.lock().expect("no holder of the conversations panics")
+    }
+}
+
+fn lock_recent(recent: &Recent) -> MutexGuard<'_, VecDeque<(ConversationId, Parked)>> {
+    recent.lock().expect("no holder of the recent histories panics")
 }

@@ -140,8 +140,9 @@ impl Launch {
             own_team,
             reports_to,
         } = self;
-        let slots = request.shared.slots.clone();
-        let shift = Shift::new(slots, request.conversation.id, brief.timeout.clone(), used);
+        let shared = request.shared.clone();
+        let shift =
+            Shift::new(shared.slots.clone(), request.conversation.id, brief.timeout.clone(), used);
         let leash = request.leash(helper.cancel.clone(), Some(shift));
         let agent = Agent {
             reserve: request.budget.reserve(true),
@@ -153,7 +154,13 @@ impl Launch {
             team: own_team,
             tally,
         };
-        tokio::spawn(live(Box::new(agent), helper, span, unfinished.map(Box::new), reports_to));
+        shared.workers.spawn(live(
+            Box::new(agent),
+            helper,
+            span,
+            unfinished.map(Box::new),
+            reports_to,
+        ));
     }
 }
 

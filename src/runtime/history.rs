@@ -33,6 +33,14 @@ pub struct History {
     files: Mutex<HashMap<PathBuf, FileVersion>>,
 }
 
+/// A history that no agent has, kept so that it need not be read from the store again.
+pub struct Parked {
+    branch: Branch,
+    window: Option<u64>,
+    sources: Vec<MessageId>,
+    files: Mutex<HashMap<PathBuf, FileVersion>>,
+}
+
 struct Branch {
     root: MessageId,
     head: MessageId,
@@ -99,6 +107,21 @@ impl Branch {
     }
 }
 
+impl Parked {
+    pub fn head(&self) -> MessageId {
+        self.branch.head
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.branch.transcript.bytes()
+    }
+
+    pub fn wake(self, shared: &Arc<Shared>, line: Line) -> History {
+        let Self { branch, window, sources, files } = self;
+        History { shared: shared.clone(), line: Some(line), branch, window, sources, files }
+    }
+}
+
 impl History {
     /// A history of `messages` that are recorded already, from a system message on.
     pub fn of(
@@ -128,6 +151,11 @@ impl History {
     ) -> Self {
         let system = Seat::root(shared).fill(shared, producer.ids(), system);
         Self::of(shared, Some(line), brief, std::slice::from_ref(&system))
+    }
+
+    pub fn park(self) -> Parked {
+        let Self { branch, window, sources, files, .. } = self;
+        Parked { branch, window, sources, files }
     }
 
     /// Starts a new branch. What the agent knows of files and results stays.

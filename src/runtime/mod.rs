@@ -36,6 +36,7 @@ mod unfinished;
 mod upkeep;
 mod view;
 mod web;
+mod workers;
 
 use std::{
     collections::HashMap,
@@ -61,7 +62,7 @@ pub use view::{ChatMessage, ConversationView, HelperView, RequestView};
 
 use self::{
     approvals::Inbox, budget::Day, conversation::Conversations, feed::Feed, models::Models,
-    recording::Recording, slots::Slots,
+    recording::Recording, slots::Slots, workers::Workers,
 };
 use crate::{
     config::{self, Config, Environment, ExportConfig, ModelConfig, Policy, Secrets},
@@ -116,6 +117,7 @@ struct Shared {
     cancel: CancellationToken,
     /// One for each request.
     tasks: TaskTracker,
+    workers: Workers,
 }
 
 /// Refuses a config whose parts do not fit together. `model` is as `--model`.
@@ -174,6 +176,7 @@ impl Runtime {
             tool_threads: Semaphore::new(2 + available_parallelism().map_or(1, usize::from)),
             cancel: CancellationToken::new(),
             tasks: TaskTracker::new(),
+            workers: Workers::start()?,
             config,
             model,
             workspace,

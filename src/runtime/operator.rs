@@ -13,11 +13,9 @@ use crate::types::{
 
 impl Runtime {
     pub async fn find_conversation(&self, id: &str) -> Result<ConversationId> {
-        // One that is at work here needs no look in the store.
-        let held = id
-            .parse()
-            .ok()
-            .filter(|whole| id.len() == 16 && self.0.conversations.get(*whole).is_some());
+        // One that is or was just at work here needs no look in the store.
+        let held =
+            id.parse().ok().filter(|whole| id.len() == 16 && self.0.conversations.knows(*whole));
         let id = id.to_owned();
         match held {
             Some(id) => Ok(id),

@@ -37,7 +37,7 @@ pub async fn take(course: &mut Course) -> Result<Pause, Stop> {
     let (team, tally) = (&request.team, &mut course.tally);
     let has_moved_on = !is_first && history.last_trace() != request.trace_id;
     if has_moved_on && !team.is_empty() && !team.has_results() {
-        request.conversation.state().history = Some(history);
+        request.conversation.state().history = Some(history.park());
         return Ok(Pause::Yielded);
     }
     let was_woken_before = tally.turn_offset > 0;
@@ -93,7 +93,7 @@ pub async fn take(course: &mut Course) -> Result<Pause, Stop> {
     }
     agent.tally.close(span, &pause.clone().map(drop));
     course.tally = agent.tally;
-    request.conversation.state().history = Some(agent.history);
+    request.conversation.state().history = Some(agent.history.park());
     pause
 }
 
@@ -101,7 +101,7 @@ pub async fn take(course: &mut Course) -> Result<Pause, Stop> {
 pub async fn leave_results(request: &Request, brief: &Brief, place: &Place) -> Result<()> {
     let (mut history, _) = borrow_history(request, brief, place, false).await?;
     request.shared.recorder.together(|| history.read_results(&request.team, false));
-    request.conversation.state().history = Some(history);
+    request.conversation.state().history = Some(history.park());
     Ok(())
 }
 
@@ -117,7 +117,7 @@ async fn borrow_history(
     let system = brief.system_message(&shared.config);
     let held = request.conversation.state().history.take();
     let mut history = match held {
-        Some(history) => history,
+        Some(history) => history.wake(shared, line),
         None => match unfinished::load(shared, line, brief).await? {
             None => History::start(shared, line, brief, place, system.clone()),
             Some((history, Some(own))) if is_resuming && own.reply.trace_id == request.trace_id => {

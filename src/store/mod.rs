@@ -17,7 +17,9 @@ mod writes;
 use std::{
     fs::{self, File},
     io,
+    ops::Deref,
     path::{Path, PathBuf},
+    sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
 
@@ -40,16 +42,45 @@ const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
 /// "SPLM", in the file's header.
 const APPLICATION_ID: i32 = 0x5350_4c4d;
 const DATABASE: &str = "spanloom.db";
+const MOST_IDLE: usize = 4;
 
 /// An opened data folder. Several processes may share one.
 #[derive(Clone, Debug)]
 pub struct Store {
     folder: PathBuf,
+    idle: Idle,
 }
+
+/// Connections that readers have finished with. Opening one costs more than most queries do.
+type Idle = Arc<Mutex<Vec<Connection>>>;
 
 /// A consistent view of the record, as it was at the first query.
 pub struct Reader {
-    connection: Connection,
+    connection: Lent,
+}
+
+struct Lent(Option<Connection>, Idle);
+
+impl Deref for Lent {
+    type Target = Connection;
+
+    fn deref(&self) -> &Connection {
+        self.0.as_ref().expect("it is there until it is dropped")
+    }
+}
+
+impl Drop for Lent {
+    fn drop(&mut self) {
+        let connection = self.0.take().filter(|it| it.execute_batch("ROLLBACK").is_ok());
+        let mut idle = lock_idle(&self.1);
+        if idle.len() < MOST_IDLE {
+            idle.extend(connection);
+        }
+    }
+}
+
+fn lock_idle(idle: &Idle) -> MutexGuard<'_, Vec<Connection>> {
+    idle.lock().expect("no holder of the connections panics")
 }
 
 impl Store {
@@ -60,7 +91,7 @@ impl Store {
             #[cfg(unix)]
             std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
             builder.recursive(true).create(folder.join("locks"))?;
-            let store = Self { folder: folder.canonicalize()? };
+            let store = Self { folder: folder.canonicalize()?, idle: Idle::default() };
             store.migrate()?;
             store.recover()?;
             anyhow::Ok(store)
@@ -74,9 +105,10 @@ impl Store {
     }
 
     pub fn reader(&self) -> Result<Reader> {
-        let connection = self.connect()?;
+        let idle = lock_idle(&self.idle).pop();
+        let connection = idle.map_or_else(|| self.connect(), Ok)?;
         connection.execute_batch("BEGIN")?;
-        Ok(Reader { connection })
+        Ok(Reader { connection: Lent(Some(connection), self.idle.clone()) })
     }
 
     /// Runs a query on a thread that may block.

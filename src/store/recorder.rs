@@ -15,7 +15,7 @@ use anyhow::{Result, anyhow};
 use rusqlite::{Connection, TransactionBehavior::Immediate};
 use tokio::sync::oneshot;
 
-use super::{Entry, Owner, Store, batch, contents::ContentWriter, unusable};
+use super::{Entry, Owner, Store, batch, contents::ContentWriter, lock_idle, unusable};
 use crate::types::{MessageId, SetupError};
 
 /// How long entries gather before a commit. Spans must be committed within 100 ms.
@@ -207,7 +207,8 @@ impl Writer {
             if closing {
                 outcome =
                     outcome.and_then(|()| shared.store.retire(&mut self.connection, shared.owner));
-                // Closing the connection folds the log into the file before the process exits.
+                // Closing the last connection folds the log into the file before the process exits.
+                lock_idle(&shared.store.idle).clear();
                 drop(self);
                 return answer(waiters, &outcome);
             }

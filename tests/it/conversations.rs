@@ -48,16 +48,17 @@ fn a_conversation_outlives_its_process_and_passes_between_the_api_and_the_comman
     server.ask(&id, "one");
     server.ask(&other, "elsewhere");
     assert_eq!(rig.json(&["run", "two", "--conversation", &id[..8]])["conversation_id"], id);
+    server.ask(&id, "back");
     drop(server);
 
     // With no workspace the tools differ, so the history moves under a new system message.
     let server = Served::with(&rig, &[]);
     server.ask(&id, "three");
-    assert_eq!(rig.model.last().texts("user"), ["one", "two", "three"]);
+    assert_eq!(rig.model.last().texts("user"), ["one", "two", "back", "three"]);
     assert_eq!(rig.model.last().texts("system").len(), 1);
     assert!(!rig.model.last().tools().contains(&"read_file".into()));
-    let expected =
-        ["one", "two", "three"].map(|it| [format!("user: {it}"), format!("assistant: re {it}")]);
+    let expected = ["one", "two", "back", "three"]
+        .map(|it| [format!("user: {it}"), format!("assistant: re {it}")]);
     assert_eq!(server.messages(&id), expected.concat());
     assert_eq!(pluck(&list(&server.get("/conversations")), "title"), ["one", "elsewhere"]);
     rig.spanloom(&["run", "x", "--conversation", "ffff0"]).assert_error(1, &["no conversation"]);

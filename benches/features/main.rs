@@ -1,6 +1,9 @@
 //! Times each feature through the release binary, on small and large inputs. `cargo bench`, or
 //! `cargo bench -- WORD` for the groups whose name holds WORD. docs/performance.md has the method.
 
+mod conversations;
+mod model;
+
 use std::{
     env, fs,
     io::{BufRead, BufReader, Read, Write},
@@ -10,8 +13,7 @@ use std::{
     time::Instant,
 };
 
-use axum::{Router, body::Bytes, extract::DefaultBodyLimit, routing::post};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tempfile::TempDir;
 use wait4::Wait4;
 
@@ -20,18 +22,28 @@ const FIGURE: &str = "48,213";
 fn main() {
     let word = env::args().skip(1).find(|word| word != "--bench").unwrap_or_default();
     if word == "serve-the-model" {
-        return serve_the_model();
+        return model::serve();
     }
-    // A process of its own, because a child's peak memory starts at its parent's.
-    let (mut model, url) =
-        first_line(Command::new(env::current_exe().unwrap()).arg("serve-the-model"));
+    let (mut model, url) = start_the_model();
     println!("| Work | Wall ms | CPU ms | Peak MiB | Store KiB |\n|---|--:|--:|--:|--:|");
-    for (name, group) in [("fan-out", fan_out as fn(&str)), ("long", long_runs), ("files", files)] {
+    for (name, group) in [
+        ("fan-out", fan_out as fn(&str)),
+        ("long", long_runs),
+        ("files", files),
+        ("writes", writes),
+        ("resume", conversations::resume),
+        ("chat", conversations::chat),
+    ] {
         if name.contains(&word) {
             group(&url);
         }
     }
     model.kill().unwrap();
+}
+
+/// A process of its own, because a child's peak memory starts at its parent's.
+fn start_the_model() -> (Child, String) {
+    first_line(Command::new(env::current_exe().unwrap()).arg("serve-the-model"))
 }
 
 fn fan_out(url: &str) {
@@ -75,6 +87,19 @@ fn files(url: &str) {
     }
 }
 
+fn writes(url: &str) {
+    for helpers in [1, 1000] {
+        let (bench, count) = (Bench::new(url, helpers * 10, helpers), helpers * 10);
+        let prompt = format!("scribes {helpers} 10");
+        bench.time(
+            &format!("`run`: helpers × writes = {helpers} × 10"),
+            &["run", &prompt, "--allow", "edits"],
+        );
+        bench.time(&format!("`audit`: {count} writes"), &["audit"]);
+        bench.time(&format!("`audit --path`: {count} writes"), &["audit", "--path", &file_name(1)]);
+    }
+}
+
 struct Bench {
     home: TempDir,
     url: String,
@@ -102,7 +127,7 @@ impl Bench {
         }
         let config = format!(
             "[models.default]\nbase_url = \"{url}/v1\"\nname = \"bench\"\n\
-             [helpers]\nmax_concurrent = {helpers}\nmax_iterations = 2000\n\
+             [helpers]\nmax_concurrent = {helpers}\nmax_iterations = 9000\n\
              [budget]\nmax_helpers = {helpers}\nmax_tokens = 1_000_000_000_000\n"
         );
         fs::write(home.path().join("config.toml"), config).unwrap();
@@ -169,7 +194,7 @@ impl Bench {
             let mut stream = TcpStream::connect(address).unwrap();
             write!(
                 stream,
-                "GET /api/traces/{trace} HTTP/1.0\r\nAuthorization: Bearer {token}\r\n\r\n"
+                "GET /api/traces/{trace} HTTP/1.0\r\nHost: localhost\r\nAuthorization: Bearer {token}\r\n\r\n"
             )
             .unwrap();
             stream.read_exact(&mut status).unwrap();
@@ -199,51 +224,4 @@ fn first_line(command: &mut Command) -> (Child, String) {
     let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
     let line = BufReader::new(child.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
     (child, line)
-}
-
-/// A model that answers at once, and a collector that accepts everything.
-#[tokio::main]
-async fn serve_the_model() {
-    let socket = tokio::net::TcpSocket::new_v4().unwrap();
-    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
-    let listener = socket.listen(4096).unwrap();
-    println!("http://{}", listener.local_addr().unwrap());
-    let app = Router::new()
-        .route("/v1/chat/completions", post(async |body: String| stream(&body)))
-        .route("/v1/traces", post(async |_: Bytes| ()))
-        .layer(DefaultBodyLimit::disable());
-    axum::serve(listener, app).await.unwrap();
-}
-
-/// The reply to a request whose first user message is a verb and two numbers.
-fn stream(request: &str) -> String {
-    let task =
-        request.split_once(r#""role":"user","content":""#).unwrap().1.split_once('"').unwrap().0;
-    let [verb, first, second] = task.split(' ').collect::<Vec<_>>()[..] else { panic!("{task}") };
-    let (first, second): (usize, usize) = (first.parse().unwrap(), second.parse().unwrap());
-    let results = request.matches(r#""role":"tool""#).count();
-    let call = |index: usize, name: &str, arguments: Value| {
-        let function = json!({"name": name, "arguments": arguments.to_string()});
-        json!({"tool_calls": [{"index": index, "id": format!("call_{:024x}", fastrand::u64(..)), "function": function}]})
-    };
-    let dispatch = |helper: usize| json!({"task": format!("read {} {second}", helper * second), "background": false});
-    let deltas: Vec<Value> = match verb {
-        "fan" if results == 0 => {
-            (0..first).map(|helper| call(helper, "delegate_task", dispatch(helper))).collect()
-        }
-        "read" if results < second => {
-            vec![call(0, "read_file", json!({"path": file_name(first + results)}))]
-        }
-        "list_files" if results == 0 => vec![call(0, verb, json!({}))],
-        "search_files" if results == 0 => vec![call(0, verb, json!({"pattern": "total is"}))],
-        "talk" => vec![json!({"content": "word "}); first],
-        _ => vec![json!({"content": if request.contains(FIGURE) { FIGURE } else { "nothing" }})],
-    };
-    let usage = json!({"prompt_tokens": request.len() / 4, "completion_tokens": deltas.len()});
-    let chunks = deltas.iter().map(
-        |delta| json!({"id": "chatcmpl-bench", "model": "bench", "choices": [{"delta": delta}]}),
-    );
-    let ending = json!({"choices": [{"delta": {}, "finish_reason": "stop"}], "usage": usage});
-    chunks.chain([ending]).map(|chunk| format!("data: {chunk}\n\n")).collect::<String>()
-        + "data: [DONE]\n\n"
 }
