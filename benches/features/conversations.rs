@@ -1,7 +1,6 @@
 //! What a user of the API waits for: a turn while helpers are busy, a stop, and a restart.
 
 use std::{
-    fs,
     io::{BufRead, BufReader, Read, Write},
     net::TcpStream,
     process::Child,
@@ -26,9 +25,9 @@ pub fn chat(url: &str) {
     ] {
         // The helpers' model is another process, so that the wait in its queue is not counted.
         let (bench, (mut model, helpers_url)) = (Bench::new(url, 2, 200), start_the_model());
-        let config = fs::File::options().append(true).open(bench.home.path().join("config.toml"));
+
         let own_model = "[agents.helper]\nmodel = 'own'\n[models.own]\nname = 'bench'";
-        writeln!(config.unwrap(), "{own_model}\nbase_url = '{helpers_url}/v1'").unwrap();
+        bench.configure(&format!("{own_model}\nbase_url = '{helpers_url}/v1'"));
 
         let mut api = Api::start(&bench);
         let busy = api.start_helpers(helpers, pause);

@@ -31,6 +31,8 @@ fn main() {
         ("long", long_runs),
         ("files", files),
         ("writes", writes),
+        ("notes", notes),
+        ("shell", shell),
         ("resume", conversations::resume),
         ("chat", conversations::chat),
     ] {
@@ -97,6 +99,44 @@ fn writes(url: &str) {
         );
         bench.time(&format!("`audit`: {count} writes"), &["audit"]);
         bench.time(&format!("`audit --path`: {count} writes"), &["audit", "--path", &file_name(1)]);
+        bench.time(&format!("`audit --write`: {count} writes"), &["audit", "--write", "1"]);
+        bench.time(&format!("`audit --diff --csv`: {count} writes"), &["audit", "--diff", "--csv"]);
+        bench.time(&format!("`audit verify`: {count} writes"), &["audit", "verify"]);
+        bench.time(&format!("`blame --file`: {count} writes"), &["blame", "--file", &file_name(1)]);
+        bench.time_once(&format!("`undo --trace`: {count} writes"), &["undo", "--trace", "last"]);
+    }
+}
+
+fn notes(url: &str) {
+    for count in [100, 20_000] {
+        let bench = Bench::new(url, count, 1);
+        bench.time_once(&format!("`knowledge add`: {count} notes"), &["knowledge", "add", "files"]);
+        bench.time(&format!("`knowledge list`: {count} notes"), &["knowledge", "list"]);
+        bench.time(
+            &format!("`knowledge search`: {count} notes"),
+            &["knowledge", "search", "late", "500"],
+        );
+        bench.time_once(
+            &format!("`run`: 10 × `knowledge_search`, {count} notes"),
+            &["run", "searches 10 0"],
+        );
+    }
+}
+
+fn shell(url: &str) {
+    for (sandbox, count) in
+        [100, 50_000].into_iter().flat_map(|count| [("overlay", count), ("landlock", count)])
+    {
+        let bench = Bench::new(url, count, 1);
+        bench.configure(&format!("[shell]\nsandbox = '{sandbox}'"));
+        if !bench.command(&["doctor"]).status().unwrap().success() {
+            println!("| `shell`, {sandbox}: does not work here | | | | |");
+            continue;
+        }
+        for commands in [1, 11] {
+            let label = format!("`run`: {commands} × `shell`, {sandbox}, {count} files");
+            bench.time(&label, &["run", &format!("commands {commands} 1"), "--allow", "shell"]);
+        }
     }
 }
 
@@ -134,6 +174,11 @@ impl Bench {
         Self { home, url: url.into() }
     }
 
+    fn configure(&self, more: &str) {
+        let config = fs::File::options().append(true).open(self.home.path().join("config.toml"));
+        writeln!(config.unwrap(), "{more}").unwrap();
+    }
+
     fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_spanloom"));
         command.args(arguments).args([
@@ -163,15 +208,7 @@ impl Bench {
             if is_run && data.exists() {
                 fs::remove_dir_all(&data).unwrap();
             }
-            let start = Instant::now();
-            let used = self.command(arguments).spawn().unwrap().wait4().unwrap();
-            assert!(used.status.success(), "{label} failed");
-            let cpu = used.rusage.utime + used.rusage.stime;
-            [
-                start.elapsed().as_secs_f64() * 1e3,
-                cpu.as_secs_f64() * 1e3,
-                used.rusage.maxrss as f64 / 1048576.0,
-            ]
+            self.measure(label, arguments)
         });
         let [wall, cpu, peak] = [0, 1, 2].map(|column| median(rounds.map(|round| round[column])));
         let stored = if is_run {
@@ -180,6 +217,24 @@ impl Bench {
             String::new()
         };
         println!("| {label} | {wall:.0} | {cpu:.0} | {peak:.0} | {stored} |");
+    }
+
+    /// For what cannot be done twice.
+    fn time_once(&self, label: &str, arguments: &[&str]) {
+        let [wall, cpu, peak] = self.measure(label, arguments);
+        println!("| {label} | {wall:.0} | {cpu:.0} | {peak:.0} | |");
+    }
+
+    fn measure(&self, label: &str, arguments: &[&str]) -> [f64; 3] {
+        let start = Instant::now();
+        let used = self.command(arguments).spawn().unwrap().wait4().unwrap();
+        assert!(used.status.success(), "{label} failed");
+        let cpu = used.rusage.utime + used.rusage.stime;
+        [
+            start.elapsed().as_secs_f64() * 1e3,
+            cpu.as_secs_f64() * 1e3,
+            used.rusage.maxrss as f64 / 1048576.0,
+        ]
     }
 
     fn time_the_api(&self, spans: usize) {

@@ -67,6 +67,13 @@ async fn stream(request: &str) -> String {
                 json!({"path": file_name(first + results), "content": content}),
             )]
         }
+        "commands" if results < first => {
+            let command = format!("echo {} > new", fastrand::u64(..));
+            vec![call(0, "shell", json!({"command": command}))]
+        }
+        "searches" if results < first => {
+            vec![call(0, "knowledge_search", json!({"query": format!("late {}", 500 + results)}))]
+        }
         "list_files" if results == 0 => vec![call(0, verb, json!({}))],
         "search_files" if results == 0 => vec![call(0, verb, json!({"pattern": "total is"}))],
         "talk" => vec![json!({"content": "word "}); first],

@@ -92,24 +92,27 @@ pub fn blame(reader: &Reader, trace_id: TraceId, at: Option<SpanId>, text: &str)
     let excerpt =
         excerpt.ok_or_else(|| NotFound(format!("{place} does not hold {text:?}. {advice}.")))?;
 
-    let weak =
-        needle.is_weak().then(|| "Text this short can match by chance: try a longer piece.".into());
-    let mut search = Search {
-        reader,
-        needle,
-        trace_start: reader.trace_start(trace_id)?,
-        visits: Vec::new(),
-        seen: HashSet::new(),
-        ends: Vec::new(),
-        caveats: Vec::from_iter(weak),
-    };
-    let mut leads = vec![Lead { message: output, excerpt, from: None }];
-    while let Some(lead) = leads.pop() {
-        if search.seen.insert(lead.message.id) {
-            leads.extend(search.follow(lead)?.into_iter().rev());
-        }
-    }
-    Ok(search.conclude())
+    Search::new(reader, trace_id, needle)?.run(vec![Lead { message: output, excerpt, from: None }])
+}
+
+/// Traces `text`, which the tool call `at` wrote somewhere, back from that call.
+pub(super) fn blame_call(
+    reader: &Reader,
+    trace_id: TraceId,
+    at: SpanId,
+    text: &str,
+) -> Result<Blame> {
+    let (mut search, call) =
+        (Search::new(reader, trace_id, Needle::new(text.trim()))?, reader.span(trace_id, at)?);
+    let asked = search.asked_of(&call)?;
+    let visit = search.visit(&call, asked.as_ref().map_or(text, |(_, excerpt)| excerpt), None)?;
+    // If the model did not spell it out, its command worked it out.
+    search.ends.extend(asked.is_none().then_some((visit, Verdict::Tool)));
+    search.run(Vec::from_iter(asked.map(|(message, excerpt)| Lead {
+        message,
+        excerpt,
+        from: Some(visit),
+    })))
 }
 
 /// A message that holds the text, and the visit that led to it.
@@ -131,7 +134,31 @@ struct Search<'a> {
     caveats: Vec<String>,
 }
 
-impl Search<'_> {
+impl<'a> Search<'a> {
+    fn new(reader: &'a Reader, trace_id: TraceId, needle: Needle) -> Result<Self> {
+        let weak = needle
+            .is_weak()
+            .then(|| "Text this short can match by chance: try a longer piece.".into());
+        Ok(Self {
+            reader,
+            needle,
+            trace_start: reader.trace_start(trace_id)?,
+            visits: Vec::new(),
+            seen: HashSet::new(),
+            ends: Vec::new(),
+            caveats: Vec::from_iter(weak),
+        })
+    }
+
+    fn run(mut self, mut leads: Vec<Lead>) -> Result<Blame> {
+        while let Some(lead) = leads.pop() {
+            if self.seen.insert(lead.message.id) {
+                leads.extend(self.follow(lead)?.into_iter().rev());
+            }
+        }
+        Ok(self.conclude())
+    }
+
     /// Visits the step that produced the lead's message, and returns that step's own sources.
     fn follow(&mut self, Lead { message, excerpt, from }: Lead) -> Result<Vec<Lead>> {
         let span = self.reader.span(message.trace_id, message.span_id)?;

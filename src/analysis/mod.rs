@@ -2,9 +2,13 @@
 
 mod blame;
 mod detail;
+mod lines;
 mod matching;
 mod tree;
+mod writes;
 
 pub use blame::{Blame, Confidence, Hop, Origin, Verdict, blame};
 pub use detail::{StepDetail, StepEvent, StepMessage, detail};
+pub use lines::{Line, lines};
 pub use tree::{Step, Tree, helpers, tree};
+pub use writes::{Depth, Entry, Story, TextBlame, blame_text, entries, family};

@@ -1,87 +1,153 @@
 //! `spanloom audit`.
 
-use std::path::{Component, Path, PathBuf};
+use std::{
+    io::{self, Write as _},
+    path::Path,
+};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use serde_json::{Value, json};
 
 use super::{
     Options,
-    format::{agent, short},
+    arguments::{Audit, AuditJob},
+    ask,
+    format::{count, short},
+    report::indent,
+    writes::{self, time, what, who},
 };
 use crate::{
-    ledger,
-    store::WriteFilter,
-    types::{SetupError, Write, WriteState},
+    analysis::{self, Depth, Entry},
+    ledger::Ledger,
+    store::{Verification, WriteFilter},
+    tools::knowledge,
+    types::SetupError,
 };
 
-pub fn audit(
-    options: &Options,
-    trace: Option<String>,
-    helper: Option<String>,
-    path: Option<PathBuf>,
-) -> Result<()> {
-    let (store, workspace) = (options.store()?, options.workspace()?);
-    ledger::reconcile(&store)?;
-    let reader = store.reader()?;
-    let filter = WriteFilter {
-        trace: trace.map(|name| options.trace(&reader, &name)).transpose()?,
-        helper: helper.map(|id| reader.find_helper(&id)).transpose()?.map(|(_, id)| id),
-        path: path
-            .map(|path| target(&workspace, &path))
-            .transpose()?
-            .map(|it| (workspace.to_string_lossy().into(), it)),
-    };
-    options.print(&reader.writes(&filter)?, |writes| table(writes, &workspace))
-}
+const COLUMNS: &str = "id at trace_id span_id helper helper_number iteration tool approval approved_by \
+                       kind action target workspace state old_hash new_hash undoes undone_by";
 
-/// A path as the ledger names it. The file may be gone.
-fn target(workspace: &Path, given: &Path) -> Result<String, SetupError> {
-    let whole = workspace.join(given);
-    let real = whole
-        .ancestors()
-        .find_map(|known| Some(known.canonicalize().ok()?.join(whole.strip_prefix(known).ok()?)));
-    let inside = real.as_deref().and_then(|real| real.strip_prefix(workspace).ok());
-    let inside = inside.filter(|path| path.components().all(|part| part != Component::ParentDir));
-    inside.map(|path| path.components().collect::<PathBuf>().to_string_lossy().into()).ok_or_else(
-        || {
-            SetupError(format!(
-                "{} is outside the workspace {}. Name its own with --workspace.",
-                given.display(),
-                workspace.display()
-            ))
-        },
-    )
-}
-
-fn table(writes: &[Write], workspace: &Path) -> String {
-    if writes.is_empty() {
-        return "No writes.".into();
+pub fn audit(options: &Options, audit: Audit) -> Result<()> {
+    let Audit { job, writes, path, note, since, until, diff, csv } = audit;
+    match job {
+        Some(AuditJob::Verify { head }) => return verify(options, head.map(|it| it.to_string())),
+        Some(AuditJob::Erase { write, yes }) => return erase(options, write, yes),
+        None => {}
     }
-    let row = |[id, at, trace, step, who, action, target]: [&str; 7]| {
-        format!("{id:>5}  {at:19}  {trace:8}  {step:8}  {who:34}  {action:6}  {target}")
+    let (reader, here) = (options.ledger()?, options.workspace()?);
+    let depth = match writes.write {
+        Some((first, last)) if first == last => Depth::Story,
+        _ if diff => Depth::Diff,
+        _ => Depth::Listed,
     };
-    let mut lines = vec![row(["WRITE", "AT (UTC)", "TRACE", "STEP", "BY", "ACTION", "TARGET"])];
-    lines.extend(writes.iter().map(
-        |Write { id, at, author, action, target, workspace: own, state, .. }| {
-            let helper = author.helper.map(|id| format!(" ({})", short(id))).unwrap_or_default();
-            let who = format!(
-                "{}{helper}, iteration {}",
-                agent(author.helper_number, false),
-                author.iteration.unwrap_or_default()
-            );
-            let folder = Path::new(if Path::new(own) == workspace { "" } else { own });
-            let doubt =
-                if *state == WriteState::Applied { String::new() } else { format!("  [{state}]") };
-            row([
-                &id.to_string(),
-                &at[..19].replace('T', " "),
-                &short(author.trace_id),
-                &short(author.span_id),
-                &who,
-                action.as_str(),
-                &format!("{}{doubt}", folder.join(target).display()),
-            ])
-        },
-    ));
+    let filter = WriteFilter {
+        path: path.map(|path| options.target(&path)).transpose()?,
+        note: note.map(|title| knowledge::title(&title)).transpose()?,
+        since,
+        until,
+        ..options.filter(&reader, writes)?
+    };
+    let entries = analysis::entries(&reader, reader.writes(&filter)?, depth)?;
+    if csv {
+        return Ok(io::stdout().write_all(&spreadsheet(&entries, depth >= Depth::Diff)?)?);
+    }
+    options.print(&entries, |entries| match &entries[..] {
+        [] => "No writes.".into(),
+        [entry] if depth == Depth::Story => writes::story(entry, &here),
+        _ => table(entries, &here),
+    })
+}
+
+fn table(entries: &[Entry], here: &Path) -> String {
+    let row = |[id, at, trace, step, who, tool, what]: [&str; 7]| {
+        format!("{id:>5}  {at:19}  {trace:8}  {step:8}  {who:34}  {tool:15}  {what}")
+    };
+    let mut lines =
+        vec![row(["WRITE", "AT (UTC)", "TRACE", "STEP", "BY", "TOOL", "ACTION  TARGET"])];
+    for entry @ Entry { write, diff, .. } in entries {
+        let author = &write.author;
+        let (trace, step) =
+            (author.trace_id.map_or("-".into(), short), author.span_id.map_or("-".into(), short));
+        lines.push(row([
+            &write.id.to_string(),
+            &time(&write.at),
+            &trace,
+            &step,
+            &who(author),
+            &author.tool,
+            &what(entry, here),
+        ]));
+        lines.extend(diff.iter().map(|diff| indent(diff) + "\n"));
+    }
     lines.join("\n")
+}
+
+fn spreadsheet(entries: &[Entry], with_diff: bool) -> Result<Vec<u8>> {
+    let columns: Vec<_> = COLUMNS.split(' ').chain(with_diff.then_some("diff")).collect();
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    writer.write_record(&columns)?;
+    for entry in entries {
+        let fields = serde_json::to_value(entry)?;
+        writer.write_record(columns.iter().map(|&name| match &fields[name] {
+            Value::Null => String::new(),
+            Value::String(text) if name == "at" => text.clone(),
+            Value::String(text) => as_text(text),
+            Value::Array(_) => as_text(&writes::numbers(&entry.write.undoes)),
+            number => number.to_string(),
+        }))?;
+    }
+    let sheet = writer.into_inner()?;
+    // Without the mark, Excel reads it in the system's old encoding.
+    Ok(if sheet.is_ascii() { sheet } else { ["\u{feff}".as_bytes(), &sheet].concat() })
+}
+
+/// A cell that a spreadsheet takes for neither a formula, a number nor a date.
+fn as_text(text: &str) -> String {
+    let start = text.trim_start();
+    let is_formula = start.starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
+        || text.starts_with(['\t', '\r']);
+    let is_figure = start.starts_with(|c: char| c.is_ascii_digit())
+        && (start.parse::<f64>().is_ok() || !start.contains(char::is_alphabetic));
+    if is_formula || is_figure { format!("'{text}") } else { text.into() }
+}
+
+fn verify(options: &Options, known: Option<String>) -> Result<()> {
+    let found = options.ledger()?.verify(known.as_deref())?;
+    options.print(&found, |Verification { writes, head, erased, known_through, faults }| {
+        let mut lines = faults.clone();
+        if faults.is_empty() {
+            lines.push(format!("The chain holds: {}.", count(*writes, "write")));
+        }
+        lines.extend(
+            (*erased > 0)
+                .then(|| format!("Erased behind a tombstone: {}.", count(*erased, "content"))),
+        );
+        lines.extend(
+            known_through
+                .filter(|_| faults.is_empty())
+                .map(|id| format!("The hash that you gave covers the writes up to {id}.")),
+        );
+        lines.push(format!("head {head}"));
+        lines.join("\n")
+    })?;
+    match found.faults.first() {
+        Some(first) => bail!("the ledger is not as it was written: {first}."),
+        None => Ok(()),
+    }
+}
+
+fn erase(options: &Options, id: i64, yes: bool) -> Result<()> {
+    let write = options.ledger()?.write(id)?;
+    match (yes, ask::is_attended()) {
+        (true, _) => {}
+        (_, true) => ask::confirm(&format!(
+            "Erase the contents of write {id}, to {:?}, for good?",
+            write.target
+        ))?,
+        _ => return Err(SetupError("erasing cannot be undone. Add --yes.".into()).into()),
+    }
+    let tombstone = Ledger::open(&options.store()?)?.pen(|| true)?.erase(id)?;
+    options.print(&json!({"write": id, "tombstone": tombstone}), |_| {
+        format!("Erased; write {tombstone} is its tombstone. The file, other versions and the messages of traces may still hold the text.")
+    })
 }

@@ -96,7 +96,7 @@ pub async fn demo(
         let sections = [
             format!("\n{}", report::tree(&tree)),
             format!("But refunds.md says {}. Who wrote {}?\n\n$ spanloom blame {trace} {1}", demo::CORRECT, demo::MISCOPIED),
-            report::blame(&blame, demo::MISCOPIED),
+            report::blame(&blame, demo::MISCOPIED, "answer"),
             format!("See what that model call was shown, trace a sound figure, or list the traces:\n  {}", commands.join("\n  ")),
             link.map(|link| format!("Viewer (Ctrl-C stops it): {link}")).unwrap_or_default(),
         ];

@@ -1,15 +1,41 @@
 //! `spanloom doctor`: what the settings come to, and what would serve better. It calls no server.
 
+use std::path::{Path, PathBuf};
+
 use anyhow::Result;
 use serde::Serialize;
+use serde_json::json;
 
 use super::{Options, run::describe_export};
 use crate::{
-    config::{Environment, ModelConfig},
+    config::{self, Environment, ModelConfig, Sandbox},
     model::{Facts, Price},
     net,
     runtime::{self, Setup},
+    tools::Shell,
+    types::SetupError,
 };
+
+/// With less, the instructions and tools leave no room for work.
+const SMALLEST_WINDOW: u64 = 4000;
+
+type Toolchain = (&'static [&'static str], &'static [(&'static str, &'static str)]);
+
+/// Toolchains that live in the home folder: the folders that commands need, and the variables
+/// that say where they are. None holds credentials.
+const TOOLCHAINS: [Toolchain; 8] = [
+    (
+        &[".cargo/bin", ".cargo/registry", ".rustup"],
+        &[("RUSTUP_HOME", ".rustup"), ("CARGO_HOME", ".cargo")],
+    ),
+    (&[".pyenv/shims", ".pyenv"], &[("PYENV_ROOT", ".pyenv")]),
+    (&[".local/bin", ".local/share/uv/python", ".local/share/uv/tools"], &[]),
+    (&["go/bin", "go/pkg/mod"], &[("GOMODCACHE", "go/pkg/mod")]),
+    (&[".bun/bin"], &[]),
+    (&[".deno/bin"], &[]),
+    (&[".nvm/versions"], &[]),
+    (&[".sdkman/candidates"], &[]),
+];
 
 #[derive(Serialize)]
 struct Report {
@@ -33,6 +59,15 @@ pub fn doctor(options: &Options, environment: Environment) -> Result<()> {
         model.key(&environment)?;
         report.add_model(&model);
     }
+    report.add_shell(
+        &config.shell,
+        &Shell::new(&config.shell, &store, &environment),
+        &environment,
+    )?;
+    report.settings.extend(config.mcp.iter().map(|(name, server)| {
+        let place = server.command.clone().or(server.url.as_ref().map(net::public_url));
+        format!("MCP server {name}: {}", place.unwrap_or_default())
+    }));
     let now = jiff::Timestamp::now();
     report.settings.extend(config.schedules.iter().filter_map(|schedule| {
         Some(format!("schedule {}: next at {}", schedule.name, schedule.next_after(now)?))
@@ -44,6 +79,38 @@ pub fn doctor(options: &Options, environment: Environment) -> Result<()> {
 }
 
 impl Report {
+    fn add_shell(
+        &mut self,
+        config: &config::Shell,
+        shell: &Shell,
+        environment: &Environment,
+    ) -> Result<(), SetupError> {
+        let sandbox = shell.sandbox().map_err(|fault| SetupError(fault + "."))?;
+        let how = match sandbox {
+            Sandbox::Overlay => "confined by bubblewrap, on an overlay of the workspace",
+            Sandbox::Landlock => "confined by Landlock, on a copy of the workspace",
+            Sandbox::None => "not confined, so each command needs approval before it runs",
+        };
+        self.settings.push(format!("shell: {how}"));
+        if sandbox != Sandbox::Overlay && config.sandbox.is_none() && cfg!(target_os = "linux") {
+            let fault = shell.probe(Sandbox::Overlay).err().unwrap_or_default();
+            self.settings.push(format!(
+                "shell: bubblewrap 0.11 or later would spare the copy, but: {fault}"
+            ));
+        }
+        let missing = config.read_only.iter().filter(|path| !path.exists());
+        self.advice.extend(missing.map(|path| {
+            format!("shell.read_only names {}, which does not exist.", path.display())
+        }));
+        let home = environment
+            .get("HOME")
+            .filter(|_| sandbox != Sandbox::None && config.read_only.is_empty());
+        self.advice.extend(home.and_then(|home| {
+            toolchains(home.as_ref(), environment.get("PATH").unwrap_or_default())
+        }));
+        Ok(())
+    }
+
     fn add_model(&mut self, model: &ModelConfig) {
         let (name, Facts { price, window }) = (&model.name, Facts::of(model));
         let price = match price {
@@ -60,6 +127,9 @@ impl Report {
             return;
         }
         self.settings.push(line);
+        if window.is_some_and(|tokens| tokens < SMALLEST_WINDOW) {
+            self.advice.push(format!("the context_window of {name} is too small to work in. It is in tokens: write 32K as 32768."));
+        }
         if model.looks_like_ollama() && model.max_parallel.is_none() {
             self.advice.push(format!(
                 "set max_parallel for {name} to Ollama's OLLAMA_NUM_PARALLEL, which is 1 unless you changed it. \
@@ -73,4 +143,22 @@ impl Report {
             ));
         }
     }
+}
+
+/// The lines of config that would let commands use the toolchains in `home`.
+fn toolchains(home: &Path, path: &str) -> Option<String> {
+    let found = TOOLCHAINS.iter().filter(|(folders, _)| home.join(folders[0]).exists());
+    let folders = found.clone().flat_map(|(folders, _)| *folders).map(|it| home.join(it));
+    let folders: Vec<PathBuf> = folders.filter(|folder| folder.exists()).collect();
+    let programs =
+        path.split(':').filter(|it| folders.iter().any(|folder| Path::new(it).starts_with(folder)));
+    let path = programs.chain(["/usr/local/bin", "/usr/bin", "/bin"]).collect::<Vec<_>>().join(":");
+    let variables = found
+        .flat_map(|(_, variables)| *variables)
+        .map(|(name, folder)| format!(", {name} = {}", json!(home.join(folder).to_string_lossy())));
+    let (listed, variables) =
+        (serde_json::to_string(&folders).ok()?, variables.collect::<String>());
+    (!folders.is_empty()).then(|| {
+        format!("commands cannot see the toolchains in your home folder. To let them, add:\n  [shell]\n  read_only = {listed}\n  env = {{ PATH = {}{variables} }}", json!(path))
+    })
 }

@@ -1,16 +1,21 @@
 //! The command line. Results go to stdout, progress and errors to stderr.
 
+mod arguments;
 mod ask;
 mod audit;
+mod blame;
 mod chat;
 mod demo;
 mod doctor;
 mod format;
 mod interrupt;
+mod knowledge;
 mod progress;
 mod report;
 mod run;
 mod serve;
+mod undo;
+mod writes;
 
 use std::{
     io::{self, BufWriter, IsTerminal, Write},
@@ -19,10 +24,14 @@ use std::{
 };
 
 use anyhow::Result;
-use clap::{Args, Parser, Subcommand};
+use clap::Parser;
 use serde::Serialize;
 
-use self::{interrupt::on_interrupt, run::Job};
+use self::{
+    arguments::{Cli, Command, Continued, Options},
+    interrupt::on_interrupt,
+    run::Job,
+};
 use crate::{
     analysis,
     config::{self, Config, Environment, ExportConfig},
@@ -30,136 +39,6 @@ use crate::{
     store::{Reader, Store},
     types::{SetupError, TraceId},
 };
-
-/// Runs a chat agent with background helpers, and records every step.
-#[derive(Parser)]
-#[command(version, after_help = "Start with `spanloom demo`: it needs no key and no network.")]
-struct Cli {
-    #[command(subcommand)]
-    command: Command,
-    #[command(flatten)]
-    options: Options,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Global options")]
-struct Options {
-    /// The config file [default: SPANLOOM_CONFIG, else spanloom/config.toml in your config folder]
-    #[arg(long, global = true, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// Where the record is kept [default: SPANLOOM_DATA, else spanloom in your data folder]
-    #[arg(long, global = true, value_name = "DIR")]
-    data: Option<PathBuf>,
-    /// The folder that agents work in [default: the current folder; for serve, none]
-    #[arg(long, global = true, value_name = "DIR")]
-    workspace: Option<PathBuf>,
-    /// An entry of [models] in the config, or a model at OPENAI_BASE_URL or a local Ollama
-    #[arg(long, global = true, value_name = "NAME")]
-    model: Option<String>,
-    /// Print one JSON value
-    #[arg(long, global = true)]
-    json: bool,
-}
-
-#[derive(Subcommand)]
-enum Command {
-    /// Watch three helpers work and trace a wrong figure, with no key and no network
-    Demo {
-        /// Exit at the end instead of serving the viewer
-        #[arg(long)]
-        no_serve: bool,
-        /// The viewer's address [default: 127.0.0.1:7717, or a free port]
-        #[arg(long, value_name = "ADDR")]
-        listen: Option<String>,
-    },
-    /// Run one request to its end, helpers and follow-ups included
-    Run {
-        prompt: String,
-        #[command(flatten)]
-        continued: Continued,
-        #[command(flatten)]
-        allowed: Allowed,
-    },
-    /// Talk to the agent while its helpers work
-    Chat {
-        #[command(flatten)]
-        continued: Continued,
-        #[command(flatten)]
-        allowed: Allowed,
-    },
-    /// Go on with a request that was interrupted
-    Resume {
-        /// A trace's id, the start of one, or `last`
-        trace: String,
-        #[command(flatten)]
-        allowed: Allowed,
-    },
-    /// List traces, newest first
-    Traces {
-        #[arg(long, default_value_t = 50, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-        limit: u32,
-        /// Start after this trace, to get the next page
-        #[arg(long, value_name = "TRACE")]
-        before: Option<String>,
-    },
-    /// Print a trace's call tree
-    Show {
-        /// A trace's id, the start of one, or `last`
-        trace: String,
-        /// Print this step's inputs and outputs instead
-        #[arg(long, value_name = "SPAN")]
-        at: Option<String>,
-    },
-    /// Find the helper and step that some text in an answer came from
-    Blame {
-        /// A trace's id, the start of one, or `last`
-        trace: String,
-        /// The text, exactly as it stands in the answer
-        #[arg(allow_hyphen_values = true)]
-        text: String,
-        /// Start from this step's output instead of the final answer
-        #[arg(long, value_name = "SPAN")]
-        at: Option<String>,
-    },
-    /// List the changes that tools made, oldest first
-    Audit {
-        /// Only those of this trace, or of `last`
-        #[arg(long, value_name = "TRACE")]
-        trace: Option<String>,
-        /// Only those of this helper
-        #[arg(long, value_name = "ID")]
-        helper: Option<String>,
-        /// Only those to this file or folder of the workspace
-        #[arg(long, value_name = "PATH")]
-        path: Option<PathBuf>,
-    },
-    /// Check the config, and suggest settings
-    Doctor,
-    /// Serve the viewer and the API, and run the schedules
-    Serve {
-        #[arg(long, default_value = serve::USUAL_ADDRESS, value_name = "ADDR")]
-        listen: String,
-    },
-}
-
-#[derive(Args)]
-struct Continued {
-    /// Go on with this conversation: its id, the start of it, or `last`
-    #[arg(long, value_name = "ID")]
-    conversation: Option<String>,
-}
-
-#[derive(Args)]
-struct Allowed {
-    /// Let this tool run where it would ask; `edits` is the three that change files
-    #[arg(long, value_name = "TOOL", value_delimiter = ',', value_parser = tool_name)]
-    allow: Vec<String>,
-}
-
-fn tool_name(name: &str) -> Result<String, String> {
-    let name = name.to_owned();
-    runtime::check_names([&name]).map(|()| name)
-}
 
 /// Exits with 0 when done, 1 when the work failed or nothing matched, and 2 on wrong use or config.
 pub fn main() -> ExitCode {
@@ -207,7 +86,9 @@ fn execute(command: Command, options: &Options, environment: Environment) -> Res
             let job = Job::Resume(options.trace(&options.store()?.reader()?, &trace)?);
             block_on(run::run(options, environment, job, allowed.allow))
         }
-        Command::Audit { trace, helper, path } => audit::audit(options, trace, helper, path),
+        Command::Audit(audit) => audit::audit(options, audit),
+        Command::Undo(undo) => undo::undo(options, undo),
+        Command::Knowledge(job) => knowledge::knowledge(options, job),
         Command::Doctor => doctor::doctor(options, environment),
         Command::Serve { listen } => block_on(serve::serve(options, &environment, &listen)),
         Command::Traces { limit, before } => {
@@ -226,14 +107,7 @@ fn execute(command: Command, options: &Options, environment: Environment) -> Res
                 ),
             }
         }
-        Command::Blame { trace, text, at } => {
-            let reader = options.store()?.reader()?;
-            let trace_id = options.trace(&reader, &trace)?;
-            let at = at.map(|span| reader.find_span(trace_id, &span)).transpose()?;
-            options.print(&analysis::blame(&reader, trace_id, at, &text)?, |blame| {
-                report::blame(blame, &text)
-            })
-        }
+        Command::Blame(blame) => blame::blame(options, blame),
     }
 }
 
@@ -295,6 +169,11 @@ impl Options {
         }
         Ok(out.flush()?)
     }
+}
+
+fn check_allowed(setup: &Setup, allow: &[String]) -> Result<(), SetupError> {
+    runtime::check_names(&setup.config, allow)
+        .map_err(|cause| SetupError(format!("--allow: {cause}")))
 }
 
 /// Writes a line to stderr.

@@ -162,10 +162,11 @@ fn message(heading: &str, message: &StepMessage) -> String {
     )
 }
 
-pub fn blame(blame: &Blame, text: &str) -> String {
+/// `start` is where the text was found.
+pub fn blame(blame: &Blame, text: &str, start: &str) -> String {
     let mut lines = vec![format!("\"{text}\" {}", finding(blame.verdict, &blame.origin))];
     lines.extend(blame.caveats.iter().map(|caveat| summarise(caveat, 400)));
-    lines.push("\nFrom the answer back to the origin:".into());
+    lines.push(format!("\nFrom the {start} back to the origin:"));
     let width = blame.chain.iter().map(|hop| whereabouts(hop).len()).max().unwrap_or_default();
     for hop in &blame.chain {
         lines.push(format!(
@@ -177,7 +178,7 @@ pub fn blame(blame: &Blame, text: &str) -> String {
         lines.push(format!("  {:8}  {:width$}    {}", "", "", summarise(&hop.excerpt, 300)));
     }
     if !blame.other_origins.is_empty() {
-        lines.push("\nThe same text reached the answer from later sources too:".into());
+        lines.push(format!("\nThe same text reached the {start} from later sources too:"));
         lines.extend(
             blame
                 .other_origins
@@ -219,6 +220,6 @@ fn whereabouts(hop: &Hop) -> String {
     agent(hop.helper_number, hop.follow_up) + &iteration.unwrap_or_default()
 }
 
-fn indent(text: &str) -> String {
+pub fn indent(text: &str) -> String {
     text.lines().map(|line| format!("  {line}")).collect::<Vec<_>>().join("\n")
 }

@@ -1,12 +1,10 @@
 //! `spanloom run` and `spanloom resume`: one request, to its end.
 
-use std::io::{self, IsTerminal};
-
 use anyhow::{Result, bail};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Options, ask,
+    Options, ask, check_allowed,
     format::{agent, count, short, spending},
     note, on_interrupt,
     progress::Display,
@@ -44,9 +42,10 @@ pub async fn run(
         Job::Prompt { .. } => Some(options.workspace()?),
         Job::Resume(_) => None,
     };
-    let attended = io::stdin().is_terminal() && io::stderr().is_terminal();
+    let attended = ask::is_attended();
     let (setup, terms) =
         (options.setup(environment, workspace)?, Terms::new(Origin::Run, attended, allow));
+    check_allowed(&setup, &terms.allow)?;
     let print = |outcome: &Outcome| options.print(outcome, |outcome| outcome.answer.clone());
     request(setup, job, terms, on_interrupt()?.token, print).await
 }
@@ -101,7 +100,12 @@ async fn follow(
     let (listener, questions) = display.listener();
     let _subscription = runtime.listen(id, listener);
     let started = match job {
-        Job::Prompt { prompt, .. } => runtime.submit(id, &prompt, terms).await?,
+        Job::Prompt { prompt, .. } => {
+            let started = runtime.submit(id, &prompt, terms).await?;
+            // At once, so that after a crash `resume last` finds this request. If it fails, so does the request.
+            let _ = runtime.commit().await;
+            started
+        }
         Job::Resume(trace_id) => {
             runtime
                 .resume(

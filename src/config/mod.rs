@@ -3,11 +3,13 @@
 mod agents;
 mod environment;
 mod export;
+mod mcp;
 mod model;
 mod policy;
 mod schedule;
 mod secrets;
 mod server;
+mod shell;
 mod web;
 
 use std::{
@@ -24,11 +26,13 @@ use url::Url;
 pub use agents::Profile;
 pub use environment::Environment;
 pub use export::{ExportConfig, Protocol};
+pub use mcp::{McpServer, ReadOnly};
 pub use model::{Api, HOSTED, ModelConfig, Rates};
 pub use policy::{Permission, Policy, Subject, ToolPolicy};
 pub use schedule::Schedule;
 pub use secrets::Secrets;
 pub use server::{Server, host_and_port};
+pub use shell::{Sandbox, Shell};
 pub use web::{Private, Web};
 
 use crate::types::SetupError;
@@ -43,7 +47,9 @@ pub struct Config {
     pub agents: BTreeMap<String, Profile>,
     pub tools: BTreeMap<String, ToolPolicy>,
     pub files: Files,
+    pub shell: Shell,
     pub web: Web,
+    pub mcp: BTreeMap<String, McpServer>,
     pub server: Server,
     pub schedules: Vec<Schedule>,
     /// The file these settings came from, or would have if it existed.

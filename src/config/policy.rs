@@ -63,6 +63,15 @@ pub struct Policy {
     rules: Vec<Rule>,
 }
 
+impl std::fmt::Display for Subject<'_> {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Path(path) => path.display().fmt(formatter),
+            Self::Host(host) => host.fmt(formatter),
+        }
+    }
+}
+
 impl ToolPolicy {
     pub fn has_path_rules(&self) -> bool {
         self.rules.iter().any(|rule| matches!(rule.pattern, Some(Pattern::Path { .. })))

@@ -29,6 +29,23 @@ impl Secrets {
             secrets.add(environment.get(variable).unwrap_or_default());
         }
 
+        for server in config.mcp.values() {
+            secrets.add(
+                server
+                    .api_key_env
+                    .as_ref()
+                    .and_then(|name| environment.get(name))
+                    .unwrap_or_default(),
+            );
+            let passed =
+                server.env_from.iter().filter_map(|name| Some((name, environment.get(name)?)));
+            for (name, value) in
+                passed.chain(server.env.iter().map(|(name, value)| (name, value.as_str())))
+            {
+                secrets.add_pair(&format!("{name}={value}"));
+            }
+        }
+
         let headers = ["OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS"];
         for list in headers.into_iter().filter_map(|variable| environment.get(variable)) {
             list.split(',').for_each(|pair| secrets.add_pair(pair));
@@ -40,8 +57,9 @@ impl Secrets {
             "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT",
         ];
         let urls = addresses.into_iter().filter_map(|name| Url::parse(environment.get(name)?).ok());
+        let servers = config.mcp.values().filter_map(|server| server.url.clone());
         let models = config.models.values().map(|model| model.base_url.clone());
-        for url in urls.chain(models).chain(config.web.search_url.clone()) {
+        for url in urls.chain(models).chain(servers).chain(config.web.search_url.clone()) {
             secrets
                 .add(&percent_decode_str(url.password().unwrap_or_default()).decode_utf8_lossy());
             url.query().unwrap_or_default().split('&').for_each(|pair| secrets.add_pair(pair));

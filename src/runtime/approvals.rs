@@ -9,12 +9,13 @@ use humantime::format_duration;
 use serde_json::Value;
 use tokio::{sync::oneshot, time::sleep};
 
-use super::{agent::Agent, request::Request};
+use super::{agent::Agent, catalog::Entry, request::Request};
 use crate::{
-    telemetry::{Place, names},
+    config::Permission,
+    telemetry::{Span, names},
     tools::ToolError,
     types::{
-        Approval, Decider, Decision, Kind, MessageId, NotFound, SpanId, SpanStatus, What,
+        Approval, Author, Decider, Decision, Kind, MessageId, NotFound, SpanId, SpanStatus, What,
         timestamp, unix_nanos,
     },
 };
@@ -27,12 +28,14 @@ pub struct Ruling {
     pub for_conversation: bool,
 }
 
-pub struct Question<'a> {
-    pub tool: &'a str,
+/// A tool call that is under way.
+pub struct Caller<'a> {
+    pub agent: &'a Agent,
+    pub span: &'a Span,
+    pub tool: &'a Arc<Entry>,
     /// The reply that asks for the call, and the call's id.
     pub call: (MessageId, &'a str),
     pub arguments: &'a Value,
-    pub preview: Option<String>,
 }
 
 #[derive(Default)]
@@ -89,30 +92,67 @@ pub fn no_approval(id: impl std::fmt::Display) -> NotFound {
 }
 
 /// The ruling on a tool that needs nobody to be asked.
-pub fn standing(agent: &Agent, tool: &str) -> Option<Ruling> {
+fn standing(agent: &Agent, tool: &str) -> Option<Ruling> {
     if agent.request.conversation.allows(tool) {
         return Some(Ruling::once(Decision::Allow, Decider::Conversation));
     }
     (!agent.request.terms.attended).then_some(Ruling::once(Decision::Deny, Decider::Unattended))
 }
 
-/// Gets a ruling on the call at `place`, in a span of its own. Returns that span if it is allowed.
-pub async fn ask(
-    agent: &Agent,
-    place: &Place,
-    question: Question<'_>,
-) -> Result<SpanId, ToolError> {
-    let (shared, tool, (reply, call_id)) = (agent.shared(), question.tool, question.call);
-    let span = shared.telemetry.span(Kind::Approval, "approval".into(), Some(place)).input(reply);
-    let span = span.with(names::TOOL_CALL_ID, call_id.to_owned()).start();
+impl Caller<'_> {
+    /// Whether a person would be shown the call.
+    pub fn will_ask(&self, permission: Permission) -> bool {
+        will_ask(self.agent, self.tool, permission)
+    }
+
+    /// Gets what approval `permission` calls for. Returns the call as the ledger names it.
+    pub async fn consent(
+        &self,
+        permission: Permission,
+        preview: Option<String>,
+    ) -> Result<Author, ToolError> {
+        let (approval, by) = match permission {
+            Permission::Allow => (None, Decider::Policy),
+            _ if self.agent.request.terms.allows(self.tool) => {
+                self.span.set(names::DECIDER, Decider::Flag.as_str());
+                (None, Decider::Flag)
+            }
+            _ => Box::pin(ask(self, preview)).await.map(|(id, by)| (Some(id), by))?,
+        };
+        let (helper, helper_number) =
+            self.agent.helper.as_ref().map(|it| (it.id, it.number)).unzip();
+        let place = self.span.place();
+        Ok(Author {
+            trace_id: Some(place.trace_id()),
+            span_id: Some(place.span_id()),
+            helper,
+            helper_number,
+            iteration: place.iteration(),
+            tool: self.tool.name().into(),
+            approval,
+            approved_by: Some(by),
+        })
+    }
+}
+
+pub fn will_ask(agent: &Agent, tool: &Entry, permission: Permission) -> bool {
+    permission == Permission::Ask && agent.request.terms.attended && !agent.request.allows(tool)
+}
+
+/// Gets a ruling on a call, in a span of its own. Returns that span, and who ruled, if it is allowed.
+async fn ask(caller: &Caller<'_>, preview: Option<String>) -> Result<(SpanId, Decider), ToolError> {
+    let (agent, tool, (reply, call_id)) = (caller.agent, caller.tool.name(), caller.call);
+    let shared = agent.shared();
+    let span = shared.telemetry.span(Kind::Approval, "approval".into(), Some(caller.span.place()));
+    let span = span.input(reply).with(names::TOOL_CALL_ID, call_id.to_owned()).start();
     let id = span.id();
-    let Ruling { decision, by, for_conversation } = await_ruling(agent, id, question).await;
+    let Ruling { decision, by, for_conversation } = await_ruling(caller, id, preview).await;
     span.set(names::DECISION, decision.as_str());
     span.set(names::DECIDER, by.as_str());
     if decision == Decision::Allow {
         span.set(names::APPROVAL_SCOPE, if for_conversation { "conversation" } else { "call" });
         span.end(SpanStatus::Ok);
-        return Ok(id);
+        return Ok((id, by));
     }
 
     let reason = match (by, &agent.request.terms.schedule) {
@@ -139,23 +179,22 @@ pub async fn ask(
         (Decider::NewMessage, _) => {
             "not run, because the user sent a new message instead of approving it".into()
         }
-        (Decider::Terminal | Decider::Api | Decider::Conversation, _) => {
-            "the user refused this call".into()
-        }
+        _ => "the user refused this call".into(),
     };
     span.fail(SpanStatus::Denied, "denied", reason.clone());
     Err(ToolError::Denied(reason))
 }
 
-async fn await_ruling(agent: &Agent, id: SpanId, question: Question<'_>) -> Ruling {
+async fn await_ruling(caller: &Caller<'_>, id: SpanId, preview: Option<String>) -> Ruling {
+    let agent = caller.agent;
     let (inbox, timeout) = (&agent.shared().approvals, agent.shared().config.approvals.timeout);
-    let (tool, (answer, mut answered)) = (question.tool, oneshot::channel());
+    let (tool, (answer, mut answered)) = (caller.tool.name(), oneshot::channel());
     let approval = {
         let mut all = inbox.pending();
         if let Some(ruling) = standing(agent, tool) {
             return ruling;
         }
-        let approval = describe(agent, id, question, SystemTime::now() + timeout);
+        let approval = describe(caller, id, preview, SystemTime::now() + timeout);
         all.push(Pending { approval: approval.clone(), request: agent.request.clone(), answer });
         Box::new(approval)
     };
@@ -184,7 +223,13 @@ async fn await_ruling(agent: &Agent, id: SpanId, question: Question<'_>) -> Ruli
     ruling
 }
 
-fn describe(agent: &Agent, id: SpanId, question: Question<'_>, expires: SystemTime) -> Approval {
+fn describe(
+    caller: &Caller<'_>,
+    id: SpanId,
+    preview: Option<String>,
+    expires: SystemTime,
+) -> Approval {
+    let agent = caller.agent;
     let (request, helper) = (&agent.request, agent.helper.as_deref());
     let mut helper_path: Vec<u32> =
         helper.iter().flat_map(|it| it.lineage()).map(|it| it.number).collect();
@@ -197,9 +242,9 @@ fn describe(agent: &Agent, id: SpanId, question: Question<'_>, expires: SystemTi
         helper_path,
         agent: agent.brief.name.clone(),
         task: helper.map_or(&request.title, |helper| &helper.task).clone(),
-        tool: question.tool.into(),
-        arguments: question.arguments.clone(),
-        preview: question.preview,
+        tool: caller.tool.name().into(),
+        arguments: caller.arguments.clone(),
+        preview,
         expires_at: timestamp(unix_nanos(expires)),
     }
 }

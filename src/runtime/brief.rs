@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{
     Shared,
-    catalog::{self, DELEGATE, Entry, Job, TOOLS},
+    catalog::{self, DELEGATE, Entry, Job},
     leash::Limit,
     models::Served,
     prompts,
@@ -31,9 +31,11 @@ pub struct Brief {
     pub max_tokens: Option<Limit<u64>>,
     pub timeout: Limit<Duration>,
     /// What it may use.
-    tools: Vec<&'static Entry>,
+    tools: Vec<Arc<Entry>>,
+    /// Those, and the tools that serve them.
+    offered: Vec<Arc<Entry>>,
     /// What it may give its helpers.
-    grants: Vec<&'static Entry>,
+    grants: Vec<Arc<Entry>>,
 }
 
 impl Brief {
@@ -45,8 +47,8 @@ impl Brief {
     ) -> Result<Self, SetupError> {
         let (config, plain) = (&shared.config, Profile::default());
         let profile = config.agents.get(MAIN).unwrap_or(&plain);
-        let all: Vec<_> =
-            catalog::rights().filter(|tool| tool.can_run(config, has_workspace)).collect();
+        let mut all = shared.catalog.tools();
+        all.retain(|tool| tool.job.is_a_right() && tool.can_run(config, has_workspace));
         let model = shared.models.get(config, model.or(profile.model.as_deref()))?;
         let grants = named(&all, profile.grants.as_ref().or(profile.tools.as_ref()));
         Ok(Self::new(
@@ -88,7 +90,9 @@ impl Brief {
             )));
         }
         let mut tools = named(&ceiling, asked);
-        tools.retain(|tool| asked.or(profile.tools.as_ref()).is_some() || !tool.changes_things());
+        tools.retain(|tool| {
+            asked.or(profile.tools.as_ref()).is_some() || !tool.job.changes_things()
+        });
         let grants =
             profile.grants.as_ref().map_or(tools.clone(), |names| named(&self.grants, Some(names)));
         let model = match &profile.model {
@@ -107,8 +111,8 @@ impl Brief {
         profile: &Profile,
         depth: u32,
         model: Arc<Served>,
-        tools: &[&'static Entry],
-        grants: &[&'static Entry],
+        tools: &[Arc<Entry>],
+        grants: &[Arc<Entry>],
     ) -> Self {
         fn limit<T>(agent: &str, key: &str, most: T) -> Limit<T> {
             Limit { most, setting: format!("agents.{agent}.{key}") }
@@ -124,8 +128,17 @@ impl Brief {
         };
         let tools = usable(shared, tools, depth);
         let may_dispatch = tools.iter().any(|tool| tool.name() == DELEGATE);
+        let serves = |tool: &&Arc<Entry>| match tool.job {
+            Job::ReadResult => {
+                tools.iter().any(|own| !matches!(own.job, Job::Edit(_) | Job::WriteNote))
+            }
+            _ => may_dispatch && !tool.job.is_a_right(),
+        };
+        let offered =
+            tools.iter().chain(shared.catalog.own().iter().filter(serves)).cloned().collect();
         Self {
             name: name.into(),
+            offered,
             depth,
             model,
             max_iterations: lower(
@@ -144,13 +157,9 @@ impl Brief {
         }
     }
 
-    pub fn may_use(&self, tool: &Entry) -> bool {
-        let has = |name: &str| self.tools.iter().any(|own| own.name() == name);
-        match tool.job {
-            Job::ListHelpers | Job::WaitHelpers | Job::CancelHelper => has(DELEGATE),
-            Job::ReadResult => self.tools.iter().any(|own| !own.changes_things()),
-            _ => has(tool.name()),
-        }
+    /// The tool of this name, if it may use it.
+    pub fn tool(&self, name: &str) -> Option<&Arc<Entry>> {
+        self.offered.iter().find(|tool| tool.name() == name)
     }
 
     pub fn may_grant(&self, name: &str) -> bool {
@@ -159,25 +168,25 @@ impl Brief {
 
     /// The names of its tools, for a model to read.
     pub fn tool_list(&self) -> String {
-        list(&self.offered().collect::<Vec<_>>())
+        list(&self.offered)
     }
 
     /// The message that its history starts with.
     pub fn system_message(&self, config: &Config) -> Body {
         let own = config.agents.get(&self.name).and_then(|profile| profile.instructions.as_deref());
-        let has_files = self.tools.iter().any(|tool| tool.needs_workspace());
+        let has_files = self.tools.iter().any(|tool| tool.job.needs_workspace());
         let has_helpers = self.tools.iter().any(|tool| tool.name() == DELEGATE);
-        let may_write = self.tools.iter().any(|tool| tool.changes_things());
+        let may_write = self.tools.iter().any(|tool| tool.job.changes_things());
         let usual = match self.depth {
             0 => prompts::main(has_files, has_helpers),
             _ => prompts::helper(has_files, may_write).into(),
         };
-        let spec = |tool: &Entry| match tool.job {
+        let spec = |tool: &Arc<Entry>| match tool.job {
             Job::Delegate => self.dispatch_spec(config, tool.spec.clone()),
             _ => tool.spec.clone(),
         };
         Body {
-            tools: self.offered().map(spec).collect(),
+            tools: self.offered.iter().map(spec).collect(),
             ..Body::new(Role::System, own.unwrap_or(&usual))
         }
     }
@@ -186,7 +195,7 @@ impl Brief {
     pub fn attributes(&self) -> Vec<KeyValue> {
         let model = &self.model.client;
         let names_of =
-            |tools: &[&'static Entry]| values::strings(tools.iter().map(|&tool| tool.name()));
+            |tools: &[Arc<Entry>]| values::strings(tools.iter().map(|tool| tool.name().to_owned()));
         let always = [
             KeyValue::new(names::OPERATION, "invoke_agent"),
             KeyValue::new(names::AGENT_NAME, self.name.clone()),
@@ -208,10 +217,6 @@ impl Brief {
         always.into_iter().chain(sometimes.into_iter().flatten()).collect()
     }
 
-    fn offered(&self) -> impl Iterator<Item = &'static Entry> {
-        TOOLS.iter().filter(|tool| self.may_use(tool))
-    }
-
     /// Offers `agent` and `tools` only where they add something, and then with their choices:
     /// small models fill an open argument with made-up names.
     fn dispatch_spec(&self, config: &Config, mut spec: ToolSpec) -> ToolSpec {
@@ -230,7 +235,7 @@ impl Brief {
                 helper_profiles(config).map(|(name, _)| name.as_str()).collect();
             properties["agent"]["description"] = json!(format!("Optional. {}", agents.join("; ")));
         }
-        if self.grants.iter().any(|tool| tool.changes_things()) {
+        if self.grants.iter().any(|tool| tool.job.changes_things()) {
             properties["tools"]["items"]["enum"] =
                 self.grants.iter().map(|tool| tool.name()).collect();
             properties["tools"]["description"] = json!(prompts::HELPER_TOOLS);
@@ -246,7 +251,7 @@ pub fn check_profiles(config: &Config) -> Result<(), SetupError> {
     for (name, profile) in &config.agents {
         let fault = |cause: &str| config.fault(format!("[agents.{name}]: {cause}"));
         let tools = profile.tools.iter().chain(&profile.grants).flatten();
-        catalog::check_names(tools).map_err(|cause| fault(&cause))?;
+        catalog::check_names(config, tools).map_err(|cause| fault(&cause))?;
         if let Some(model) =
             profile.model.as_ref().filter(|model| !config.models.contains_key(*model))
         {
@@ -255,6 +260,11 @@ pub fn check_profiles(config: &Config) -> Result<(), SetupError> {
         let has_limits = profile.max_iterations.is_some()
             || profile.max_tokens.is_some()
             || profile.timeout.is_some();
+        if let Some(meant) =
+            [MAIN, HELPER].into_iter().find(|it| name != it && name.eq_ignore_ascii_case(it))
+        {
+            return Err(fault(&format!("write it as [agents.{meant}], or choose another name.")));
+        }
         if name == MAIN && has_limits {
             return Err(fault("the main agent's limits go in [budget]."));
         }
@@ -267,24 +277,23 @@ fn helper_profiles(config: &Config) -> impl Iterator<Item = (&String, &Profile)>
 }
 
 /// Those of `tools` that go by one of `names`, or all of them.
-fn named(tools: &[&'static Entry], names: Option<&Vec<String>>) -> Vec<&'static Entry> {
+fn named(tools: &[Arc<Entry>], names: Option<&Vec<String>>) -> Vec<Arc<Entry>> {
     let is_named =
-        |tool: &&Entry| names.is_none_or(|names| names.iter().any(|name| tool.goes_by(name)));
-    tools.iter().copied().filter(is_named).collect()
+        |tool: &&Arc<Entry>| names.is_none_or(|names| names.iter().any(|name| tool.goes_by(name)));
+    tools.iter().filter(is_named).cloned().collect()
 }
 
 /// Those of `tools` that the operator lets an agent at `depth` have.
-fn usable(shared: &Shared, tools: &[&'static Entry], depth: u32) -> Vec<&'static Entry> {
+fn usable(shared: &Shared, tools: &[Arc<Entry>], depth: u32) -> Vec<Arc<Entry>> {
     let helpers = &shared.config.helpers;
     let may_dispatch = helpers.enabled && depth < helpers.max_depth;
-    let is_usable = |tool: &&Entry| {
-        (may_dispatch || tool.name() != DELEGATE)
-            && !shared.policy(tool.name()).denies_all(depth > 0)
+    let is_usable = |tool: &&Arc<Entry>| {
+        (may_dispatch || tool.name() != DELEGATE) && !tool.policy.denies_all(depth > 0)
     };
-    tools.iter().copied().filter(is_usable).collect()
+    tools.iter().filter(is_usable).cloned().collect()
 }
 
-fn list(tools: &[&Entry]) -> String {
+fn list(tools: &[Arc<Entry>]) -> String {
     let names: Vec<_> = tools.iter().map(|tool| tool.name()).collect();
     if names.is_empty() { "none".into() } else { names.join(", ") }
 }

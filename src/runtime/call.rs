@@ -9,22 +9,21 @@ use url::Url;
 
 use super::{
     agent::Agent,
-    approvals::{self, Question},
+    approvals::{self, Caller},
     catalog::Entry,
-    control,
+    command, control,
     dispatch::{self, Dispatch},
-    files,
     history::Seat,
-    paging,
+    outside, paging, reads,
     request::{Deed, Denial},
     unfinished::Earlier,
-    web,
+    writes,
 };
 use crate::{
     config::Permission,
     telemetry::{Place, Span, names},
-    tools::{Edit, Tool, ToolError},
-    types::{Body, FileVersion, Kind, Message, OtelKind, Role, SpanId, SpanStatus, ToolCall, text},
+    tools::{Edit, Tool, ToolError, mcp::Remote},
+    types::{Body, Kind, Message, OtelKind, Role, SpanId, SpanStatus, ToolCall, What, text},
 };
 
 /// Characters of an error, which may quote the arguments.
@@ -37,14 +36,14 @@ pub struct Call<'a> {
     pub repairs: Vec<&'static str>,
     pub verdict: Result<Cleared, ToolError>,
     pub earlier: Option<Box<Earlier>>,
-    /// Cancelled when the call before it on the same file has ended.
-    pub after: Option<CancellationToken>,
+    /// Each is cancelled when a call that must come before it has ended.
+    pub after: Vec<CancellationToken>,
     pub ended: Option<DropGuard>,
 }
 
 /// A call that the policy does not deny.
 pub struct Cleared {
-    pub tool: &'static Entry,
+    pub tool: Arc<Entry>,
     pub action: Action,
     pub arguments: Value,
     pub permission: Permission,
@@ -52,7 +51,11 @@ pub struct Cleared {
 
 pub enum Action {
     Read(&'static dyn Tool),
-    Edit(Arc<Edit>),
+    Edit(Arc<dyn Edit>),
+    Shell(String),
+    SearchNotes,
+    ReadNote(String),
+    Mcp(Remote),
     WebFetch(Box<Url>),
     WebSearch,
     Dispatch(Dispatch),
@@ -68,10 +71,13 @@ impl Call<'_> {
         self.verdict.as_ref().is_ok_and(|cleared| match &cleared.action {
             Action::Dispatch(dispatch) if !dispatch.background => true,
             Action::WaitHelpers => true,
-            _ => {
-                cleared.needs_approval(agent)
-                    && approvals::standing(agent, cleared.tool.name()).is_none()
+            // What it needs is known only once it has run.
+            Action::Shell(_)
+                if cleared.tool.policy.has_patterns() || !agent.shared().shell.is_confined() =>
+            {
+                approvals::will_ask(agent, &cleared.tool, Permission::Ask)
             }
+            _ => approvals::will_ask(agent, &cleared.tool, cleared.permission),
         })
     }
 
@@ -100,24 +106,36 @@ impl Call<'_> {
             Ok(body) => (body, None),
             Err(error) => {
                 let (status, error_type, label) = classify(&error);
-                let words = text::cap(format!("{label}: {error}."), LONGEST_ERROR);
-                let files =
-                    if let ToolError::Gone(_, file) = error { vec![file] } else { Vec::new() };
-                (Body { files, ..Body::new(Role::Tool, words) }, Some((status, error_type)))
+                let words = text::cap(
+                    format!("{label}: {}.", error.to_string().trim_end_matches(['.', '\n'])),
+                    LONGEST_ERROR,
+                );
+                let mut body = Body::new(Role::Tool, &words);
+                match error {
+                    ToolError::Gone(_, file) => body.files.push(file),
+                    ToolError::Discarded(_, output) if !output.is_empty() => {
+                        body.text += &format!(" Its output:\n{output}");
+                        body = self.fit(agent, span.place(), body);
+                    }
+                    _ => {}
+                }
+                (body, Some((status, error_type, words)))
             }
         };
         shared.recorder.together(|| {
             let body = Body { call_id: Some(self.asked.id.clone()), ..body };
             let message = seat.fill(shared, span.place().ids(), body);
             span.output(message.id);
-            let Some((status, error_type)) = failure else {
+            let Some((status, error_type, mut words)) = failure else {
                 span.end(SpanStatus::Ok);
                 return message;
             };
-            let reason = text::summarise(&message.body.text, 300);
+            shared.secrets.redact(&mut words);
+            let reason = text::summarise(&words, 300);
             if status == SpanStatus::Denied {
                 let helper = agent.helper.as_ref().map(|helper| helper.id);
                 let denial = Denial::new(helper, name, self.summary, &reason);
+                agent.emit(format!("{name} {}: {}", denial.target, denial.reason), What::Denied);
                 agent.request.log().deeds.push((agent.helper.clone(), Deed::Denied(denial)));
             }
             span.fail(status, error_type, reason);
@@ -126,7 +144,7 @@ impl Call<'_> {
     }
 
     async fn await_turn(&self) {
-        if let Some(after) = &self.after {
+        for after in &self.after {
             after.cancelled().await;
         }
     }
@@ -152,85 +170,80 @@ impl Call<'_> {
     }
 
     async fn perform(&mut self, agent: &Agent, span: &Span) -> Result<Body, ToolError> {
-        let cleared = std::mem::replace(&mut self.verdict, Err(ToolError::Cancelled))?;
-        // An edit was approved for the file as it was before the crash, so it is asked for again.
-        let earlier = self.earlier.as_ref().filter(|_| !matches!(cleared.action, Action::Edit(_)));
-        let (mut approval, mut previewed) = (earlier.and_then(|it| it.approval), None);
-        if cleared.needs_approval(agent) && approval.is_none() {
-            let (id, version) = Box::pin(self.get_approval(agent, span.place(), &cleared)).await?;
-            (approval, previewed) = (Some(id), version);
-        } else if cleared.permission == Permission::Ask && approval.is_none() {
-            span.set(names::DECIDER, "--allow");
+        let Cleared { tool, action, arguments, permission } =
+            std::mem::replace(&mut self.verdict, Err(ToolError::Cancelled))?;
+        let call = (self.reply.id, self.asked.id.as_str());
+        let caller = Caller { agent, span, tool: &tool, call, arguments: &arguments };
+        // A change asks by itself, when it can show what it would do. An approval that it had before
+        // a crash was for things as they were then.
+        let was_approved = self.earlier.as_ref().is_some_and(|earlier| earlier.is_approved);
+        if permission == Permission::Ask && !tool.job.changes_things() && !was_approved {
+            caller.consent(permission, None).await?;
         }
 
-        let (Cleared { tool, action, arguments, permission }, count) =
-            (cleared, self.reply.body.calls.len());
-        let (shared, page) = (agent.shared(), agent.history.tool_page(count));
-        let mut result = match action {
+        let (is_approved, page) =
+            (permission == Permission::Ask, agent.history.tool_page(self.reply.body.calls.len()));
+        let result = match action {
             Action::Read(reader) => {
-                Box::pin(files::read(agent, tool, reader, arguments, permission, page)).await?
+                Box::pin(reads::files(agent, &tool, reader, arguments, is_approved, page)).await
             }
-            Action::Edit(edit) => {
-                Box::pin(files::edit(agent, span.place(), tool, edit, approval, previewed)).await?
+            Action::SearchNotes => {
+                Box::pin(reads::search_notes(agent, &tool, arguments, is_approved)).await
             }
-            Action::WebFetch(url) => Box::pin(web::fetch(agent, tool, *url)).await?,
-            Action::WebSearch => Box::pin(web::search(agent, arguments)).await?,
-            Action::ListHelpers => control::list(agent),
-            Action::WaitHelpers => Box::pin(control::wait(agent, arguments)).await?,
-            Action::CancelHelper => Box::pin(control::cancel(agent, arguments)).await?,
+            Action::ReadNote(title) => Box::pin(reads::note(agent, title)).await,
+            Action::Edit(edit) => Box::pin(writes::edit(&caller, edit, permission)).await,
+            Action::Shell(line) => Box::pin(command::run(&caller, line, permission)).await,
+            Action::WebFetch(url) => Box::pin(outside::fetch(agent, &tool, *url)).await,
+            Action::WebSearch => Box::pin(outside::search(&caller)).await,
+            Action::Mcp(remote) => Box::pin(outside::mcp(&caller, &remote, permission)).await,
+            Action::ListHelpers => Ok(control::list(agent)),
+            Action::WaitHelpers => Box::pin(control::wait(agent, arguments)).await,
+            Action::CancelHelper => Box::pin(control::cancel(agent, arguments)).await,
             Action::ReadResult => {
                 return Box::pin(paging::read_result(agent, arguments, page)).await;
             }
             Action::Dispatch(dispatch) => {
                 drop(arguments);
-                let (in_background, call_id) = (dispatch.background, &self.asked.id);
-                // A dispatch that a crash interrupted has its helper already.
-                let helper = match self
-                    .earlier
-                    .as_ref()
-                    .and_then(|_| agent.team.dispatched_by(self.reply.id, call_id))
-                {
-                    Some(helper) => helper,
-                    None => {
-                        dispatch.start(agent, span.place(), (self.reply.id, call_id.clone()))?
-                    }
-                };
-                return Ok(match in_background {
-                    true => dispatch::receipt(&helper),
-                    false => {
-                        dispatch::await_result(agent, &helper, agent.history.page(count)).await
-                    }
-                });
+                return self.dispatch(agent, span.place(), dispatch).await;
             }
         };
-        // Before the cut, which could leave half a key.
-        shared.secrets.redact(&mut result.text);
-        Ok(paging::fit(shared, span.place(), result, page))
+        Ok(self.fit(agent, span.place(), result?))
     }
 
-    /// The approval's span, and the version of the file that the operator was shown a change to.
-    async fn get_approval(
+    async fn dispatch(
         &self,
         agent: &Agent,
         place: &Place,
-        cleared: &Cleared,
-    ) -> Result<(SpanId, Option<FileVersion>), ToolError> {
-        let tool = cleared.tool.name();
-        let (preview, version) = match &cleared.action {
-            Action::Edit(edit) if approvals::standing(agent, tool).is_none() => {
-                Some(files::preview(agent, edit.clone()).await?).unzip()
+        dispatch: Dispatch,
+    ) -> Result<Body, ToolError> {
+        let (in_background, call_id) = (dispatch.background, &self.asked.id);
+        // A dispatch that a crash interrupted has its helper already.
+        let earlier =
+            self.earlier.as_ref().and_then(|_| agent.team.dispatched_by(self.reply.id, call_id));
+        let helper = earlier
+            .map_or_else(|| dispatch.start(agent, place, (self.reply.id, call_id.clone())), Ok)?;
+        Ok(match in_background {
+            true => dispatch::receipt(&helper),
+            false => {
+                dispatch::await_result(
+                    agent,
+                    &helper,
+                    agent.history.page(self.reply.body.calls.len()),
+                )
+                .await
             }
-            _ => (None, None),
-        };
-        let call = (self.reply.id, self.asked.id.as_str());
-        let question = Question { tool, call, arguments: &cleared.arguments, preview };
-        Ok((approvals::ask(agent, place, question).await?, version))
+        })
     }
-}
 
-impl Cleared {
-    fn needs_approval(&self, agent: &Agent) -> bool {
-        self.permission == Permission::Ask && !agent.request.terms.allows(self.tool)
+    fn fit(&self, agent: &Agent, place: &Place, mut result: Body) -> Body {
+        // Before the cut, which could leave half a key.
+        agent.shared().secrets.redact(&mut result.text);
+        paging::fit(
+            agent.shared(),
+            place,
+            result,
+            agent.history.tool_page(self.reply.body.calls.len()),
+        )
     }
 }
 
@@ -247,6 +260,7 @@ const DENIED: &str = "Error, denied";
 /// The span's status and `error.type`, and how the result begins.
 fn classify(error: &ToolError) -> (SpanStatus, &'static str, &'static str) {
     match error {
+        ToolError::Discarded(cause, _) => classify(cause),
         ToolError::Arguments(_) => {
             (SpanStatus::Error, "invalid_arguments", "Error in the arguments")
         }

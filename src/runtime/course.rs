@@ -105,7 +105,7 @@ pub async fn submit(
         return Err(SetupError("the prompt is empty.".into()).into());
     }
 
-    let workspace = shared.workspace.clone();
+    let (workspace, warnings) = (shared.workspace.clone(), shared.connect().await);
     let brief = Arc::new(Brief::for_main(shared, shared.model.as_deref(), workspace.is_some())?);
     shared.recorder.check().await?;
     let conversation = shared.conversations.open(shared, id).await?;
@@ -134,8 +134,10 @@ pub async fn submit(
             Spent::default(),
         );
         request.emit(None, prompt, What::Message { role: Role::User });
-        let next = Next::Begin(conversation.announce_message());
-        Course { request, span, brief, opening, tally: Tally::default(), next }.start()
+        warnings.iter().for_each(|warning| request.emit(None, warning, What::Warning));
+        let (next, tally) =
+            (Next::Begin(conversation.announce_message()), Tally { warnings, ..Tally::default() });
+        Course { request, span, brief, opening, tally, next }.start()
     }))
 }
 

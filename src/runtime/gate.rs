@@ -10,17 +10,36 @@ use tokio_util::sync::CancellationToken;
 use super::{
     agent::Agent,
     call::{Action, Call, Cleared},
-    catalog::{self, Entry, Job, READ_FILE},
+    catalog::{Entry, Job, READ_FILE},
     dispatch::Dispatch,
-    files,
     unfinished::Earlier,
 };
 use crate::{
     config::{Permission, Policy, Subject},
     telemetry::Place,
-    tools::{EditTool, ToolError, Web, Workspace},
-    types::{Message, ToolCall, ToolSpec, text},
+    tools::{EditTool, Shell, ToolError, Web, knowledge},
+    types::{Message, ToolCall, ToolSpec, place_of, text},
 };
+
+/// What a call acts on. If a reply changes anything, its calls in one lane run in order.
+#[derive(PartialEq, Eq, Hash)]
+enum Lane {
+    File(PathBuf),
+    /// A command, which may act on any file.
+    Workspace,
+    Note(PathBuf),
+    Server(String),
+}
+
+impl Lane {
+    fn meets(&self, other: &Self) -> bool {
+        self == other
+            || matches!(
+                (self, other),
+                (Self::Workspace, Self::File(_)) | (Self::File(_), Self::Workspace)
+            )
+    }
+}
 
 /// Runs a reply's calls side by side, and returns their results in the order of the calls.
 /// `held_back` is a reason to run none. `earlier` is what became of them before a crash.
@@ -32,18 +51,27 @@ pub async fn pass(
     mut earlier: HashMap<String, Earlier>,
 ) -> Vec<Arc<Message>> {
     let asked = &reply.body.calls;
-    let any_changes =
-        asked.iter().filter_map(|call| catalog::find(&call.name)).any(Entry::changes_things);
-    let mut latest: HashMap<PathBuf, CancellationToken> = HashMap::new();
+    let any_changes = asked
+        .iter()
+        .filter_map(|call| agent.brief.tool(&call.name))
+        .any(|it| it.job.changes_things());
+    let mut latest: HashMap<Lane, CancellationToken> = HashMap::new();
     let mut calls = Vec::with_capacity(asked.len());
     for call in asked {
-        let (mut call, target) = admit(agent, reply, call, held_back, any_changes);
+        let (mut call, lane) = admit(agent, reply, call, held_back, any_changes);
         call.earlier = earlier.remove(&call.asked.id).map(Box::new);
-        // Calls on one file run in the order they were asked for.
-        if let Some(target) = target.filter(|_| any_changes) {
-            let ended = CancellationToken::new();
-            (call.after, call.ended) =
-                (latest.insert(target, ended.clone()), Some(ended.drop_guard()));
+        if let Some(lane) = lane.filter(|_| any_changes) {
+            call.after.extend(
+                latest.iter().filter(|(other, _)| lane.meets(other)).map(|(_, it)| it.clone()),
+            );
+            call.ended = Some(
+                latest
+                    .entry(lane)
+                    .insert_entry(CancellationToken::new())
+                    .get()
+                    .clone()
+                    .drop_guard(),
+            );
         }
         calls.push(call);
     }
@@ -57,29 +85,37 @@ pub async fn pass(
         .await
 }
 
-/// Judges a call. It comes with the file that it acts on, if that matters to the policy or `for_order`.
+/// Judges a call. It comes with its lane if that is wanted `for_order`.
 fn admit<'a>(
     agent: &Agent,
     reply: &'a Message,
     asked: &'a ToolCall,
     held_back: Option<&str>,
     for_order: bool,
-) -> (Call<'a>, Option<PathBuf>) {
-    let tool = catalog::find(&asked.name);
-    let mut repairs = Vec::new();
-    let arguments = serde_json::from_str(&asked.arguments).unwrap_or_default();
-    let arguments =
-        tool.map(|tool| conform(arguments, &tool.spec, &mut repairs)).unwrap_or_default();
+) -> (Call<'a>, Option<Lane>) {
+    let (name, offered) = (&asked.name, || agent.brief.tool_list());
+    let usable = agent.brief.tool(name);
+    let tool = usable
+        .cloned()
+        .or_else(|| agent.shared().catalog.tools().into_iter().find(|it| it.name() == name));
+    let (mut given, mut repairs): (Map<String, Value>, _) =
+        (serde_json::from_str(&asked.arguments).unwrap_or_default(), Vec::new());
+    let arguments = match tool.as_deref() {
+        // Its schema can say more than is understood here, so the server is the judge.
+        Some(Entry { job: Job::Mcp(_), .. }) => std::mem::take(&mut given),
+        Some(tool) => conform(&mut given, &tool.spec, &mut repairs),
+        None => Map::new(),
+    };
     let summary =
         arguments.values().find_map(Value::as_str).map(|first| text::summarise(first, 80));
+    let stray = given.iter().find(|(_, value)| !value.is_null()).map(|(name, _)| name);
 
-    let (name, offered) = (&asked.name, || agent.brief.tool_list());
-    let verdict = match (held_back, tool, &asked.malformed) {
+    let verdict = match (held_back, usable, &asked.malformed) {
         (Some(reason), ..) => Err(ToolError::Denied(format!("not run, because {reason}"))),
-        (_, None, _) => {
+        _ if tool.is_none() => {
             Err(ToolError::Unknown(format!("there is no tool {name}. You have: {}", offered())))
         }
-        (_, Some(tool), _) if !agent.brief.may_use(tool) => {
+        (_, None, _) => {
             Err(ToolError::Denied(format!("you may not use {name}. You have: {}", offered())))
         }
         (_, _, Some(written)) => {
@@ -87,70 +123,104 @@ fn admit<'a>(
             let cause = error.map(|error| format!(" ({error})")).unwrap_or_default();
             Err(ToolError::Arguments(format!("they are not a JSON object{cause}")))
         }
-        (None, Some(tool), None) => clear(agent, tool, arguments.into(), for_order),
+        // `append: true` must not be ignored.
+        (_, Some(tool), _) if let Some(stray) = stray.filter(|_| tool.job.changes_things()) => {
+            Err(ToolError::Arguments(format!(
+                "{name} has no argument {stray:?}, so nothing was changed"
+            )))
+        }
+        (None, Some(tool), None) => {
+            repairs.extend(stray.map(|_| "ignored arguments that the tool does not have"));
+            clear(agent, tool, arguments.into(), for_order)
+        }
     };
-    let (verdict, target) = match verdict {
-        Ok((cleared, target)) => (Ok(cleared), target),
+    let (verdict, lane) = match verdict {
+        Ok((cleared, lane)) => (Ok(cleared), lane),
         Err(error) => (Err(error), None),
     };
     let summary = summary.unwrap_or_default();
     (
-        Call { asked, reply, summary, repairs, verdict, earlier: None, after: None, ended: None },
-        target,
+        Call {
+            asked,
+            reply,
+            summary,
+            repairs,
+            verdict,
+            earlier: None,
+            after: Vec::new(),
+            ended: None,
+        },
+        lane,
     )
 }
 
 /// Applies the policy to a call of a tool that the agent may use.
 fn clear(
     agent: &Agent,
-    tool: &'static Entry,
+    tool: &Arc<Entry>,
     arguments: Value,
     for_order: bool,
-) -> Result<(Cleared, Option<PathBuf>), ToolError> {
-    let workspace =
-        || agent.request.workspace.as_deref().expect("file tools come with a workspace");
-    let policy = agent.shared().policy(tool.name());
-    let given = arguments["path"].as_str().unwrap_or_default();
-    let action = match tool.job {
-        Job::Read(tool) => Action::Read(tool),
-        Job::Edit(tool) => Action::Edit(Arc::new(tool.prepare(&arguments, workspace())?)),
-        Job::Delegate => Action::Dispatch(Dispatch::admit(agent, arguments.clone())?),
+) -> Result<(Cleared, Option<Lane>), ToolError> {
+    let (workspace, given) =
+        (|| agent.request.workspace(), arguments["path"].as_str().unwrap_or_default());
+    let action = match &tool.job {
+        Job::Read(tool) => Action::Read(*tool),
+        Job::Edit(tool) => Action::Edit(tool.prepare(&arguments, workspace())?),
+        Job::Shell => Action::Shell(Shell::command(&arguments)?),
+        Job::SearchNotes => Action::SearchNotes,
+        Job::ReadNote => Action::ReadNote(knowledge::title_in(&arguments)?),
+        Job::WriteNote => Action::Edit(knowledge::prepare(&arguments)?),
         Job::WebFetch => Action::WebFetch(Box::new(Web::address(&arguments)?)),
         Job::WebSearch => Action::WebSearch,
+        Job::Mcp(remote) => Action::Mcp(remote.clone()),
+        Job::Delegate => Action::Dispatch(Dispatch::admit(agent, arguments.clone())?),
         Job::ListHelpers => Action::ListHelpers,
         Job::WaitHelpers => Action::WaitHelpers,
         Job::CancelHelper => Action::CancelHelper,
         Job::ReadResult => Action::ReadResult,
     };
-    let target = match &action {
-        Action::Edit(edit) => Some(edit.target.clone()),
-        Action::Read(_) if for_order || policy.has_patterns() => {
-            Some(place_of(workspace(), given)?)
+    let lane = match (&action, &tool.job) {
+        (Action::Edit(edit), Job::Edit(_)) => Some(Lane::File(edit.target().into())),
+        (Action::Edit(edit), _) => Some(Lane::Note(edit.place())),
+        (Action::ReadNote(title), _) => Some(Lane::Note(place_of(None, title))),
+        // Where the path leads, or its name if it leads nowhere yet.
+        (Action::Read(_), _) if for_order || tool.policy.has_patterns() => {
+            Some(Lane::File(workspace().locate(given).or_else(|_| workspace().name(given))?))
         }
+        (Action::Shell(_), _) => Some(Lane::Workspace),
+        (Action::Mcp(remote), _) => Some(Lane::Server(remote.server.name.clone())),
         _ => None,
     };
 
-    let host = if let Action::WebFetch(url) = &action { url.host_str() } else { None };
-    let decide = |policy: &Policy| -> Result<Permission, ToolError> {
-        let on = |subject: Option<Subject<'_>>| policy.decide(agent.helper.is_some(), subject);
-        let Some(target) = &target else { return Ok(on(host.map(Subject::Host))) };
-        // Both the name given and the file it leads to count, since either may be a link.
-        let name = workspace().name(given)?;
-        let name = if name.iter().any(|part| part == "..") { target } else { &name };
-        Ok(on(Some(Subject::Path(name))).max(on(Some(Subject::Path(target)))))
+    // Both the name given and the file it leads to count, since either may be a link.
+    let name = matches!(lane, Some(Lane::File(_))).then(|| workspace().name(given)).transpose()?;
+    let name =
+        name.as_deref().filter(|name| name.iter().all(|part| part != "..")).map(Subject::Path);
+    let subject = match (&action, &lane) {
+        (_, Some(Lane::File(path))) => Some(Subject::Path(path)),
+        (Action::Edit(edit), _) => Some(Subject::Path(edit.target().as_ref())),
+        (Action::ReadNote(title), _) => Some(Subject::Path(title.as_ref())),
+        (Action::WebFetch(url), _) => url.host_str().map(Subject::Host),
+        _ => None,
     };
-    let permission = decide(policy)?;
-    if permission == Permission::Deny {
-        let what = target.as_ref().map(|target| target.to_string_lossy()).or(host.map(Into::into));
-        let what = what.map(|what| format!(" on {what:?}")).unwrap_or_default();
+    let decide = |policy: &Policy| {
+        let on = |subject: Option<Subject<'_>>| policy.decide(agent.helper.is_some(), subject);
+        on(subject).max(on(name.or(subject)))
+    };
+    let permission = decide(&tool.policy);
+    // These two are judged by each path that they turn out to touch.
+    if permission == Permission::Deny && !matches!(action, Action::Shell(_) | Action::SearchNotes) {
+        let what =
+            subject.map(|subject| format!(" on {:?}", subject.to_string())).unwrap_or_default();
         return Err(ToolError::Denied(format!("the policy denies {}{what}", tool.name())));
     }
     // Whether the text to replace is found tells what a file holds.
-    if let (Job::Edit(EditTool::Replace), Action::Edit(edit)) = (tool.job, &action) {
-        let may_read = match decide(agent.shared().policy(READ_FILE))? {
+    if let (Job::Edit(EditTool::Replace), Action::Edit(edit)) = (&tool.job, &action) {
+        let reading = agent.shared().catalog.get(READ_FILE);
+        let may_read = match decide(&reading.policy) {
             Permission::Allow => true,
             Permission::Ask => {
-                agent.request.allows(catalog::read_file()) || files::known(agent, edit).is_some()
+                agent.request.allows(reading) || agent.history.version_of(&edit.place()).is_some()
             }
             Permission::Deny => false,
         };
@@ -160,18 +230,13 @@ fn clear(
             )));
         }
     }
-    Ok((Cleared { tool, action, arguments, permission }, target))
+    Ok((Cleared { tool: tool.clone(), action, arguments, permission }, lane))
 }
 
-/// Where a path leads, or its name if it leads nowhere yet.
-fn place_of(workspace: &Workspace, given: &str) -> Result<PathBuf, ToolError> {
-    workspace.locate(given).or_else(|_| workspace.name(given))
-}
-
-/// Forgives what small models often do: null for an absent argument, a number, flag or list in
-/// quotes, and arguments that the tool lacks. Returns the rest in the schema's order.
+/// Forgives what small models often do: null for an absent argument, and a number, flag or list in
+/// quotes. Takes the tool's arguments out of `given`, in the schema's order.
 fn conform(
-    mut given: Map<String, Value>,
+    given: &mut Map<String, Value>,
     spec: &ToolSpec,
     repairs: &mut Vec<&'static str>,
 ) -> Map<String, Value> {
@@ -185,8 +250,6 @@ fn conform(
         }
         arguments.insert(name.clone(), unquoted.unwrap_or(value));
     }
-    if !given.is_empty() {
-        repairs.push("ignored arguments that the tool does not have");
-    }
+
     arguments
 }

@@ -260,7 +260,12 @@ impl History {
     }
 
     pub fn note_files(&self, files: &[FileVersion]) {
-        self.files().extend(files.iter().map(|file| (file.path.clone(), file.clone())));
+        self.files().extend(
+            files
+                .iter()
+                .filter(|file| !file.is_excerpt)
+                .map(|file| (file.path.clone(), file.clone())),
+        );
     }
 
     /// Notes the input tokens that the server counted in the branch as it stands.

@@ -8,12 +8,13 @@ mod brief;
 mod budget;
 mod call;
 mod catalog;
+mod command;
 mod control;
 mod conversation;
 mod course;
 mod dispatch;
 mod feed;
-mod files;
+
 mod follower;
 mod gate;
 mod helper;
@@ -21,8 +22,10 @@ mod history;
 mod leash;
 mod models;
 mod operator;
+mod outside;
 mod paging;
 mod prompts;
+mod reads;
 mod recording;
 mod remains;
 mod report;
@@ -35,11 +38,11 @@ mod turn;
 mod unfinished;
 mod upkeep;
 mod view;
-mod web;
+
 mod workers;
+mod writes;
 
 use std::{
-    collections::HashMap,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
     thread::available_parallelism,
@@ -61,16 +64,16 @@ pub use upkeep::Log;
 pub use view::{ChatMessage, ConversationView, HelperView, RequestView};
 
 use self::{
-    approvals::Inbox, budget::Day, conversation::Conversations, feed::Feed, models::Models,
-    recording::Recording, slots::Slots, workers::Workers,
+    approvals::Inbox, budget::Day, catalog::Catalog, conversation::Conversations, feed::Feed,
+    models::Models, recording::Recording, slots::Slots, workers::Workers,
 };
 use crate::{
-    config::{self, Config, Environment, ExportConfig, ModelConfig, Policy, Secrets},
+    config::{self, Config, Environment, ExportConfig, ModelConfig, Secrets},
     ledger::Ledger,
     otlp::{ExportNotice, ExportReport},
     store::{Entry, Recorder, Store},
     telemetry::Telemetry,
-    tools::{Web, Workspace},
+    tools::{Shell, Web, Workspace},
     types::{ConversationId, SetupError, TraceId},
 };
 
@@ -92,10 +95,11 @@ pub struct Runtime(Arc<Shared>);
 
 /// What all requests share.
 struct Shared {
-    config: Config,
+    config: Arc<Config>,
     model: Option<String>,
     models: Models,
-    policies: HashMap<&'static str, Policy>,
+    catalog: Catalog,
+    shell: Shell,
     workspace: Option<Arc<Workspace>>,
     web: Web,
     secrets: Secrets,
@@ -114,6 +118,8 @@ struct Shared {
     slots: Slots,
     /// One for each read of a helper's that may run at once. More than the cores can serve only cost memory.
     tool_threads: Semaphore,
+    /// One for each command of a helper's that may run at once.
+    commands: Semaphore,
     cancel: CancellationToken,
     /// One for each request.
     tasks: TaskTracker,
@@ -126,7 +132,8 @@ pub fn check(
     model: Option<&str>,
     environment: &Environment,
 ) -> Result<(), SetupError> {
-    catalog::check_policies(config)?;
+    catalog::check(config)?;
+    Catalog::new(config, environment)?;
     brief::check_profiles(config)?;
     upkeep::check_schedules(config)?;
     // That there is no model is an error only once one is needed.
@@ -158,11 +165,10 @@ impl Runtime {
         let recording = Recording::start(&store, export, secrets.clone(), on_notice)?;
         let recorder = recording.recorder.clone();
         Ok(Self(Arc::new(Shared {
+            catalog: Catalog::new(&config, &environment)?,
+            shell: Shell::new(&config.shell, &store, &environment),
+            commands: Semaphore::new(config.helpers.max_concurrent.get() as usize),
             models: Models::new(environment, secrets.clone()),
-            policies: catalog::TOOLS
-                .iter()
-                .map(|tool| (tool.name(), tool.policy(&config)))
-                .collect(),
             recording: Mutex::new(Some(recording)),
             telemetry: Telemetry::new(recorder.clone()),
             web: Web::new(&config.web),
@@ -177,7 +183,7 @@ impl Runtime {
             cancel: CancellationToken::new(),
             tasks: TaskTracker::new(),
             workers: Workers::start()?,
-            config,
+            config: Arc::new(config),
             model,
             workspace,
             secrets,
@@ -241,16 +247,22 @@ impl Runtime {
     /// As [`Self::shutdown`], but what is running is left interrupted, to be resumed.
     pub async fn suspend(&self) -> Result<ExportReport> {
         let recording = self.0.recording.lock().expect("no holder of the recording panics").take();
-        match recording {
+        let report = match recording {
             Some(recording) => recording.stop().await,
             None => Ok(ExportReport::default()),
-        }
+        };
+        self.0.catalog.close().await;
+        self.0.shell.close();
+        report
     }
 }
 
 impl Shared {
-    fn policy(&self, tool: &str) -> &Policy {
-        &self.policies[tool]
+    /// Starts the MCP servers that are not up. Returns what the user should be told of them.
+    async fn connect(&self) -> Vec<String> {
+        let mut warnings = self.catalog.connect(&self.config).await;
+        warnings.iter_mut().for_each(|warning| self.secrets.redact(warning));
+        warnings
     }
 
     fn open_workspace(&self, root: &Path) -> Result<Arc<Workspace>, SetupError> {

@@ -83,10 +83,9 @@ impl Remains {
         let writes =
             reader.writes(&WriteFilter { trace: Some(trace_id), ..WriteFilter::default() })?;
         let writes = writes.into_iter().filter(|write| write.state == WriteState::Applied);
-        deeds
-            .extend(writes.map(|it| {
-                (it.author.helper, Deed::Wrote { action: it.action, target: it.target })
-            }));
+        deeds.extend(writes.map(|it| {
+            (it.author.helper, Deed::Wrote { kind: it.kind, action: it.action, target: it.target })
+        }));
 
         let mut past_of = |agent: Option<SpanId>| {
             pasts.remove(&agent).unwrap_or_default().with_last_words(reader)

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     tools::Workspace,
-    types::{Action, Event, Origin, SpanId, TraceId, Usage, What},
+    types::{Action, Event, Origin, SpanId, TraceId, Usage, What, WriteKind},
 };
 
 /// How a request is run.
@@ -74,7 +74,12 @@ pub struct Log {
 #[derive(Clone, Debug, Serialize)]
 #[serde(untagged)]
 pub enum Deed {
-    Wrote { action: Action, target: String },
+    Wrote {
+        #[serde(skip_serializing_if = "is_file")]
+        kind: WriteKind,
+        action: Action,
+        target: String,
+    },
     Denied(Denial),
 }
 
@@ -86,6 +91,10 @@ pub struct Denial {
     /// The call's first argument.
     pub target: String,
     pub reason: String,
+}
+
+fn is_file(kind: &WriteKind) -> bool {
+    *kind == WriteKind::File
 }
 
 impl Terms {
@@ -124,6 +133,10 @@ impl Request {
             used: before.time,
             log: Mutex::default(),
         })
+    }
+
+    pub fn workspace(&self) -> &Arc<Workspace> {
+        self.workspace.as_ref().expect("file tools come with a workspace")
     }
 
     /// Whether the operator has allowed the tool's calls that would ask.

@@ -108,6 +108,7 @@ pub async fn resume(shared: &Arc<Shared>, trace_id: TraceId, resumer: Resumer) -
         })
     });
     let workspace = workspace.transpose()?;
+    remains.main.tally.warnings.extend(shared.connect().await);
     let model = shared.model.clone().or(remains.root.attribute(names::CHOSEN_MODEL));
     let brief = Arc::new(Brief::for_main(shared, model.as_deref(), workspace.is_some())?);
     let revived = revive(shared, &brief, &remains.helpers).await?;

@@ -4,13 +4,16 @@ use std::{collections::HashMap, sync::Arc};
 
 use anyhow::Result;
 
-use super::{Shared, brief::Brief, history::History};
+use super::{Shared, brief::Brief, history::History, prompts};
 use crate::{
     ledger, model,
     store::{Line, Reader, WriteFilter},
     telemetry::{Place, names},
     tools::{self, ToolError},
-    types::{Body, Kind, Message, Role, RunStatus, SpanId, SpanStatus, Write, WriteState},
+    types::{
+        Body, FileVersion, Kind, Message, Role, RunStatus, SpanStatus, Write, WriteKind,
+        WriteState, text,
+    },
 };
 
 /// A reply that ends its history, and how far its calls had come.
@@ -28,9 +31,8 @@ pub struct Unfinished {
 pub struct Earlier {
     pub place: Place,
     pub result: Option<Message>,
-    /// The span in which it was allowed.
-    pub approval: Option<SpanId>,
-    write: Option<Write>,
+    pub is_approved: bool,
+    writes: Vec<Write>,
 }
 
 /// `None` if the history has no message yet.
@@ -74,17 +76,22 @@ impl Unfinished {
             let writes = reader
                 .writes(&WriteFilter { trace: Some(reply.trace_id), ..WriteFilter::default() })?;
             for span in reader.spans_of_calls(&reply)? {
-                let new =
-                    Earlier { place: Place::of(&span), result: None, approval: None, write: None };
+                let new = Earlier {
+                    place: Place::of(&span),
+                    result: None,
+                    is_approved: false,
+                    writes: Vec::new(),
+                };
                 let call = calls
                     .entry(span.attribute(names::TOOL_CALL_ID).unwrap_or_default())
                     .or_insert(new);
                 if span.kind == Kind::Tool {
-                    let write = writes.iter().find(|write| write.author.span_id == span.span_id);
+                    let own =
+                        writes.iter().filter(|write| write.author.span_id == Some(span.span_id));
                     (call.place, call.result) = (Place::of(&span), reader.message(span.output)?);
-                    call.write = write.cloned().or(call.write.take());
+                    call.writes.extend(own.cloned());
                 } else if span.status == SpanStatus::Ok {
-                    call.approval = Some(span.span_id);
+                    call.is_approved = true;
                 }
             }
         }
@@ -121,9 +128,21 @@ impl Unfinished {
 impl Earlier {
     /// The result of a call that had, or may have had, its effect, and so must not run again.
     pub fn effect(&self) -> Option<Result<Body, ToolError>> {
-        self.write.as_ref().map(|write| match write.state {
-            WriteState::Applied => Ok(tools::receipt_of(write)),
-            _ => Err(ToolError::OutcomeUnknown),
-        })
+        let first = self.writes.first()?;
+        if self.writes.iter().any(|write| write.state != WriteState::Applied) {
+            return Some(Err(ToolError::OutcomeUnknown));
+        }
+        if first.kind != WriteKind::Outside && first.author.tool != "shell" {
+            let version = FileVersion {
+                path: first.place(),
+                hash: first.new_hash.clone(),
+                is_excerpt: false,
+            };
+            return Some(Ok(tools::receipt(Some(first.action), &first.target, version)));
+        }
+        let done: Vec<_> =
+            self.writes.iter().map(|it| format!("{} {}", it.action, it.target)).collect();
+        let words = format!("{} {}", prompts::RESULT_LOST, text::summarise(&done.join(", "), 2000));
+        Some(Ok(Body::framed(Role::Tool, &words)))
     }
 }

@@ -30,6 +30,7 @@ impl Runtime {
     /// Runs until it is dropped.
     pub async fn keep_house(&self, log: Log) {
         let mut tried = HashSet::new();
+        self.0.connect().await.iter().for_each(|warning| log(warning));
         // First, so that no schedule starts beside a run of its own that is about to be resumed.
         self.recover(&mut tried, &log).await;
         let recovering = async {
@@ -57,7 +58,13 @@ impl Runtime {
                 self.resume(trace_id, Resumer::Server).await
             };
             match resumed.await {
-                Ok(_) => log(&format!("trace {trace_id}: resumed")),
+                Ok(started) => {
+                    log(&format!("trace {trace_id}: resumed"));
+                    let log = log.clone();
+                    tokio::spawn(async move {
+                        started.outcome().await.map(|outcome| log(&ending(outcome)))
+                    });
+                }
                 Err(error) if error.is::<Conflict>() => {}
                 Err(error) => {
                     tried.insert(trace_id);
@@ -92,12 +99,7 @@ impl Runtime {
             last = due;
             match self.fire(schedule).await {
                 Ok(None) => log(&format!("schedule {name}: left out, since its last run goes on")),
-                Ok(Some(Outcome { trace_id, status, error, denials, .. })) => {
-                    let remarks =
-                        error.into_iter().chain(denials.into_iter().take(1).map(|it| it.reason));
-                    let remarks: String = remarks.map(|remark| format!(": {remark}")).collect();
-                    log(&format!("schedule {name}: trace {trace_id}: {status}{remarks}"));
-                }
+                Ok(Some(outcome)) => log(&format!("schedule {name}: {}", ending(outcome))),
                 Err(error) => log(&format!("schedule {name}: {error:#}")),
             }
         }
@@ -118,6 +120,11 @@ impl Runtime {
         let started = self.submit(self.new_conversation().await?, &schedule.prompt, terms).await?;
         started.outcome().await.map(Some)
     }
+}
+
+fn ending(Outcome { trace_id, status, error, denials, .. }: Outcome) -> String {
+    let remarks = error.into_iter().chain(denials.into_iter().take(1).map(|it| it.reason));
+    remarks.fold(format!("trace {trace_id}: {status}"), |line, remark| format!("{line}: {remark}"))
 }
 
 /// The server's own interrupted requests that are within their deadline. One that was in the
@@ -152,7 +159,7 @@ pub fn check_schedules(config: &Config) -> Result<(), SetupError> {
     for schedule in &config.schedules {
         let fault =
             |cause: &str| config.fault(format!("the schedule {:?}: {cause}", schedule.name));
-        catalog::check_names(&schedule.allow).map_err(|cause| fault(&cause))?;
+        catalog::check_names(config, &schedule.allow).map_err(|cause| fault(&cause))?;
         match () {
             () if !names.insert(&schedule.name) => return Err(fault("another has the same name.")),
             () if schedule.prompt.trim().is_empty() => return Err(fault("its prompt is empty.")),

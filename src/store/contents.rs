@@ -1,8 +1,10 @@
 //! Text, stored once by hash and compressed.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rusqlite::{Connection, OptionalExtension};
 use zstd::bulk::Compressor;
+
+use crate::types::hash_of;
 
 /// Below this many bytes, compression saves too little to pay for its time.
 const WORTH_COMPRESSING: usize = 256;
@@ -21,16 +23,20 @@ impl ContentWriter {
 
     pub fn put_bytes(&mut self, connection: &Connection, plain: &[u8]) -> Result<i64> {
         let hash = *blake3::hash(plain).as_bytes();
-        let mut find = connection.prepare_cached("SELECT id FROM contents WHERE hash = ?")?;
+        let mut find = connection
+            .prepare_cached("SELECT id FROM contents WHERE hash = ? AND data NOT NULL")?;
         if let Some(id) = find.query_row([hash], |row| row.get(0)).optional()? {
             return Ok(id);
         }
         let packed =
             (plain.len() >= WORTH_COMPRESSING).then(|| self.0.compress(plain)).transpose()?;
         let data = packed.as_deref().filter(|packed| packed.len() < plain.len()).unwrap_or(plain);
-        let mut add = connection
-            .prepare_cached("INSERT INTO contents (hash, size, data) VALUES (?, ?, ?)")?;
-        Ok(add.insert((hash, plain.len(), data))?)
+        // What was erased can be written again.
+        let mut add = connection.prepare_cached(
+            "INSERT INTO contents (hash, size, data) VALUES (?, ?, ?)
+             ON CONFLICT DO UPDATE SET data = excluded.data RETURNING id",
+        )?;
+        Ok(add.query_row((hash, plain.len(), data), |row| row.get(0))?)
     }
 }
 
@@ -38,9 +44,27 @@ pub fn get(connection: &Connection, id: i64) -> Result<String> {
     let read = || {
         let mut select =
             connection.prepare_cached("SELECT size, data FROM contents WHERE id = ?")?;
-        let (size, data): (usize, Vec<u8>) = select.query_row([id], |row| row.try_into())?;
-        let plain = if data.len() < size { zstd::bulk::decompress(&data, size)? } else { data };
-        anyhow::Ok(String::from_utf8(plain)?)
+        let plain = unpack(select.query_row([id], |row| row.try_into())?)?;
+        anyhow::Ok(String::from_utf8(plain.unwrap_or(b"[erased]".into()))?)
     };
     read().with_context(|| format!("the store's content {id} is damaged"))
+}
+
+/// The content with this hash in hex, checked against it. `None` if it has been erased.
+pub fn by_hash(connection: &Connection, hash: &str) -> Result<Option<Vec<u8>>> {
+    let mut select =
+        connection.prepare_cached("SELECT size, data FROM contents WHERE hash = unhex(?)")?;
+    let plain = unpack(select.query_row([hash], |row| row.try_into())?)?;
+    ensure!(
+        plain.as_ref().is_none_or(|plain| hash_of(plain) == hash),
+        "it does not match its hash"
+    );
+    Ok(plain)
+}
+
+fn unpack((size, data): (usize, Option<Vec<u8>>)) -> Result<Option<Vec<u8>>> {
+    let unpack = |data: Vec<u8>| {
+        if data.len() < size { zstd::bulk::decompress(&data, size) } else { Ok(data) }
+    };
+    Ok(data.map(unpack).transpose()?)
 }

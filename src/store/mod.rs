@@ -1,17 +1,20 @@
 //! The record: one SQLite file. All SQL is in this module.
 
 mod batch;
+mod chain;
 mod columns;
 mod contents;
 mod conversations;
 mod locks;
 mod messages;
+mod notes;
 mod owners;
 mod queue;
 mod recorder;
 mod spans;
 mod spending;
 mod traces;
+pub mod words;
 mod writes;
 
 use std::{
@@ -27,13 +30,15 @@ use anyhow::{Context, Result, bail, ensure};
 use rusqlite::{Connection, ErrorCode};
 
 pub use batch::Entry;
+pub use chain::Verification;
 pub use conversations::Line;
 pub use locks::Lock;
+pub use notes::Note;
 pub use owners::Owner;
 pub use queue::{Backlog, Cursor, QueueId, Queued};
 pub use recorder::Recorder;
 pub use spending::day_of;
-pub use writes::{Intent, WriteFilter, WriteLog};
+pub use writes::{WriteFilter, WriteLog};
 
 use crate::types::SetupError;
 
@@ -57,6 +62,13 @@ type Idle = Arc<Mutex<Vec<Connection>>>;
 /// A consistent view of the record, as it was at the first query.
 pub struct Reader {
     connection: Lent,
+}
+
+impl Reader {
+    /// One that is in no transaction, and whose connection is closed with it.
+    fn unshared(connection: Connection) -> Self {
+        Self { connection: Lent(Some(connection), Idle::default()) }
+    }
 }
 
 struct Lent(Option<Connection>, Idle);

@@ -6,7 +6,7 @@ CREATE TABLE contents (
     hash BLOB NOT NULL UNIQUE,       -- BLAKE3 of the text
     size INTEGER NOT NULL,           -- bytes of the text
     data BLOB                        -- the text, or a zstd frame of it when shorter than size;
-                                     -- nullable, so that a text can go while its hash stays
+                                     -- NULL once it is erased
 ) STRICT;
 
 -- A process that records. It holds the file locks/owner-<id> for as long as it lives.
@@ -115,7 +115,7 @@ CREATE TABLE messages (
     role      TEXT NOT NULL,
     call_id   TEXT,
     framing   TEXT,                       -- JSON: the byte ranges of text that the runtime added
-    files     TEXT,                       -- JSON: the paths and hashes of the files that it shows
+    files     TEXT,                       -- JSON: the paths and hashes of the files and notes it shows
     text      INTEGER REFERENCES contents,
     reasoning INTEGER REFERENCES contents,
     calls     INTEGER REFERENCES contents,   -- JSON
@@ -128,27 +128,47 @@ CREATE INDEX delivered_results ON messages (reports) WHERE reports IS NOT NULL;
 CREATE TABLE writes (
     id            INTEGER PRIMARY KEY AUTOINCREMENT,
     at            INTEGER NOT NULL,
-    trace_id      TEXT NOT NULL,
-    span_id       TEXT NOT NULL,
+    trace_id      TEXT,                          -- NULL for the operator's commands
+    span_id       TEXT,
     helper        TEXT,
     helper_number INTEGER,
     iteration     INTEGER,
     tool          TEXT NOT NULL,
     approval      TEXT,                          -- a span
+    approved_by   TEXT,
+    kind          TEXT NOT NULL,
     action        TEXT NOT NULL,
-    workspace     TEXT NOT NULL,                 -- real path
-    target        TEXT NOT NULL,                 -- relative to the workspace
-    old           INTEGER REFERENCES contents,   -- the file's bytes; NULL where there is no file
+    workspace     TEXT,                          -- real path
+    target        TEXT NOT NULL,                 -- a path in the workspace, a note's title, or a tool
+    old           INTEGER REFERENCES contents,   -- NULL where there is no file or note
     new           INTEGER REFERENCES contents,
-    old_mode      INTEGER
+    old_mode      INTEGER,                       -- st_mode: a link's content is where it points
+    new_mode      INTEGER,
+    folder        TEXT,                          -- the topmost folder that was made for it
+    undoes        TEXT                           -- JSON: the writes that it takes back
 ) STRICT;
 CREATE INDEX writes_by_trace ON writes (trace_id);
 CREATE INDEX writes_by_target ON writes (workspace, target);
+CREATE INDEX undos ON writes (id) WHERE undoes IS NOT NULL;
 
-CREATE TABLE write_outcomes (
-    write INTEGER PRIMARY KEY REFERENCES writes,
-    state TEXT NOT NULL
+-- Each write's intent and then its outcome, hashed with the link before. See chain.rs.
+CREATE TABLE chain (
+    id    INTEGER PRIMARY KEY,
+    write INTEGER NOT NULL REFERENCES writes,
+    state TEXT NOT NULL,
+    hash  BLOB NOT NULL
 ) STRICT;
+CREATE INDEX chain_by_write ON chain (write, state);
+
+-- Each note's latest write, and its words under that write's id.
+CREATE TABLE notes (
+    title TEXT PRIMARY KEY COLLATE NOCASE,
+    write INTEGER NOT NULL REFERENCES writes
+) STRICT, WITHOUT ROWID;
+CREATE VIRTUAL TABLE note_words USING fts5 (
+    title, text, content = '', contentless_delete = 1,
+    tokenize = "porter unicode61 remove_diacritics 2 categories 'L* N* M* Co'"
+);
 
 CREATE TABLE spending (
     day      INTEGER NOT NULL,                   -- UTC, from the Unix epoch

@@ -1,47 +1,47 @@
-//! The ledger's tables: `writes`, and what became of each.
+//! The ledger's entries: adding them, and finding them.
 
-use std::time::SystemTime;
+use std::{collections::HashMap, time::SystemTime};
 
-use anyhow::Result;
-use rusqlite::{Connection, Params, Row, TransactionBehavior::Immediate, params};
+use anyhow::{Context, Result};
+use rusqlite::{Connection, Params, Row, ToSql, params, params_from_iter};
 
-use super::{Lock, Reader, Store, contents::ContentWriter};
-use crate::types::{Action, Author, SpanId, TraceId, Write, WriteState, timestamp, unix_nanos};
-
-/// A change that is about to be made to a file.
-pub struct Intent<'a> {
-    pub author: &'a Author,
-    pub workspace: &'a str,
-    pub target: &'a str,
-    /// `None` where there is no file.
-    pub old: Option<&'a [u8]>,
-    pub new: Option<&'a [u8]>,
-    pub old_mode: Option<u32>,
-}
+use super::{
+    Lock, Reader, Store, chain,
+    columns::{from_json, to_json},
+    contents::{self, ContentWriter},
+    notes,
+};
+use crate::types::{
+    Author, Change, FileVersion, Node, NotFound, SpanId, SpanRecord, TraceId, Write, WriteKind,
+    WriteState, timestamp, unix_nanos,
+};
 
 /// Which writes to list. Each field that is set narrows the list.
 #[derive(Default)]
 pub struct WriteFilter {
+    /// The first and the last.
+    pub ids: Option<(i64, i64)>,
     pub trace: Option<TraceId>,
-    pub helper: Option<SpanId>,
+    pub helpers: Option<Vec<SpanId>>,
     /// A workspace, and a file or folder in it.
     pub path: Option<(String, String)>,
+    pub note: Option<String>,
+    pub since: Option<i64>,
+    pub until: Option<i64>,
 }
 
 /// A connection of the ledger's own: a write cannot wait its turn among spans, and must reach the disk.
 pub struct WriteLog {
-    connection: Connection,
+    /// It sees each commit as it is made.
+    pub reader: Reader,
     contents: ContentWriter,
     store: Store,
 }
 
 impl WriteLog {
     pub fn open(store: &Store) -> Result<Self> {
-        Ok(Self {
-            connection: store.connect()?,
-            contents: ContentWriter::new()?,
-            store: store.clone(),
-        })
+        let reader = Reader::unshared(store.connect()?);
+        Ok(Self { reader, contents: ContentWriter::new()?, store: store.clone() })
     }
 
     /// `None` while another process is checking or making a write.
@@ -49,91 +49,251 @@ impl WriteLog {
         Ok(self.store.try_lock("ledger")?)
     }
 
-    /// Adds a write, and returns its id once it would survive a power cut.
-    pub fn intend(&mut self, intent: &Intent<'_>) -> Result<i64> {
-        self.connection.pragma_update(None, "synchronous", "FULL")?;
-        let transaction = self.connection.transaction_with_behavior(Immediate)?;
-        let mut put = |content: Option<&[u8]>| {
-            content.map(|content| self.contents.put_bytes(&transaction, content)).transpose()
-        };
-        let (old, new, author) = (put(intent.old)?, put(intent.new)?, intent.author);
-        let action = Action::between(old.is_some(), new.is_some());
-        let insert = "
-            INSERT INTO writes (at, trace_id, span_id, helper, helper_number, iteration, tool,
-                                approval, action, workspace, target, old, new, old_mode)
-            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
-        let id = transaction.prepare_cached(insert)?.insert(params![
-            unix_nanos(SystemTime::now()),
-            author.trace_id,
-            author.span_id,
-            author.helper,
-            author.helper_number,
-            author.iteration,
-            author.tool,
-            author.approval,
-            action,
-            intent.workspace,
-            intent.target,
-            old,
-            new,
-            intent.old_mode,
-        ])?;
-        transaction.commit()?;
-        Ok(id)
+    /// Adds writes, all or none, and returns their ids once they would survive a power cut.
+    pub fn intend(&mut self, author: &Author, changes: &[Change]) -> Result<Vec<i64>> {
+        let contents = &mut self.contents;
+        commit(&self.reader.connection, "FULL", |connection| {
+            changes.iter().map(|change| insert(connection, contents, author, change)).collect()
+        })
     }
 
-    /// Records what became of a write. If this is lost, the file still tells.
-    pub fn settle(&self, id: i64, state: WriteState) -> Result<()> {
-        self.connection.pragma_update(None, "synchronous", "NORMAL")?;
-        let insert = "INSERT INTO write_outcomes (write, state) VALUES (?, ?)";
-        self.connection.prepare_cached(insert)?.execute((id, state))?;
-        Ok(())
+    /// Records what became of writes, and returns the chain's head. If this is lost, the disk still tells.
+    pub fn settle(&self, outcomes: &[(i64, WriteState)]) -> Result<String> {
+        commit(&self.reader.connection, "NORMAL", |connection| {
+            for &(id, state) in outcomes {
+                chain::append(connection, id, state)?;
+                if state == WriteState::Applied {
+                    notes::index(connection, id)?;
+                }
+            }
+            chain::head(connection)
+        })
     }
 
-    /// The writes that have no outcome. Each is settled before the next begins, so they are the newest.
+    /// The writes that a dead process left open. They are settled before the next begins, so they
+    /// are the newest. An outside call is not, since it lasts beyond the lock.
     pub fn unsettled(&self) -> Result<Vec<Write>> {
-        let newest = "writes.id > (SELECT coalesce(max(write), 0) FROM write_outcomes)";
-        select(&self.connection, newest, [])
+        let newest =
+            "kind != 'outside' AND writes.id IN (SELECT write FROM chain WHERE id > coalesce(
+            (SELECT id FROM chain WHERE state != 'intended' ORDER BY id DESC LIMIT 1), 0))";
+        select(&self.reader.connection, newest, [])
     }
 
-    /// The latest write that changed a file.
-    pub fn last_write(&self, workspace: &str, target: &str) -> Result<Option<Write>> {
-        let latest =
-            "workspace = ? AND target = ? AND state = 'applied' ORDER BY writes.id DESC LIMIT 1";
-        Ok(select(&self.connection, latest, [workspace, target])?.pop())
+    /// Removes a write's contents from the store, behind a tombstone. Returns the tombstone's id.
+    pub fn erase(&self, author: &Author, id: i64) -> Result<i64> {
+        let connection = &*self.reader.connection;
+        connection.pragma_update(None, "secure_delete", true)?;
+        let tombstone = commit(connection, "FULL", |connection| {
+            let insert = "INSERT INTO writes (at, tool, kind, action, workspace, target, old, new)
+                SELECT ?, ?, 'erasure', 'erase', workspace, target, old, new FROM writes WHERE id = ?";
+            let now = unix_nanos(SystemTime::now());
+            let tombstone = connection.prepare(insert)?.insert((now, &author.tool, id))?;
+            let erase = "UPDATE contents SET data = NULL WHERE size > 0 AND id IN
+                (SELECT old FROM writes WHERE id = ?1 UNION SELECT new FROM writes WHERE id = ?1)";
+            connection.execute(erase, [id])?;
+            notes::forget_erased(connection)?;
+            chain::append(connection, tombstone, WriteState::Intended)?;
+            chain::append(connection, tombstone, WriteState::Applied)?;
+            Ok(tombstone)
+        })?;
+        connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))?;
+        Ok(tombstone)
     }
+}
+
+fn commit<T>(
+    connection: &Connection,
+    synchronous: &str,
+    work: impl FnOnce(&Connection) -> Result<T>,
+) -> Result<T> {
+    connection.pragma_update(None, "synchronous", synchronous)?;
+    let transaction =
+        rusqlite::Transaction::new_unchecked(connection, rusqlite::TransactionBehavior::Immediate)?;
+    let done = work(&transaction)?;
+    transaction.commit()?;
+    Ok(done)
+}
+
+fn insert(
+    connection: &Connection,
+    contents: &mut ContentWriter,
+    author: &Author,
+    change: &Change,
+) -> Result<i64> {
+    let mut put = |node: &Option<Node>| {
+        node.as_ref().map(|node| contents.put_bytes(connection, &node.content)).transpose()
+    };
+    let mode = |node: &Option<Node>| node.as_ref().and_then(|node| node.mode);
+    let mut insert = connection.prepare_cached(
+        "INSERT INTO writes (at, trace_id, span_id, helper, helper_number, iteration, tool, approval,
+                             approved_by, kind, action, workspace, target, old, new, old_mode,
+                             new_mode, folder, undoes)
+         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+    )?;
+    let id = insert.insert(params![
+        unix_nanos(SystemTime::now()),
+        author.trace_id,
+        author.span_id,
+        author.helper,
+        author.helper_number,
+        author.iteration,
+        author.tool,
+        author.approval,
+        author.approved_by,
+        change.kind,
+        change.action(),
+        change.workspace,
+        change.target,
+        put(&change.old)?,
+        put(&change.new)?,
+        mode(&change.old),
+        mode(&change.new),
+        change.folder,
+        to_json(&change.undoes, change.undoes.is_empty())?,
+    ])?;
+    chain::append(connection, id, WriteState::Intended).map(|()| id)
 }
 
 impl Reader {
-    /// Oldest first, without those that never reached the file.
+    /// Oldest first, without those that never reached their target.
     pub fn writes(&self, filter: &WriteFilter) -> Result<Vec<Write>> {
-        let (workspace, path) = filter.path.clone().unzip();
-        // SQLite uses no index for a term that a parameter can switch off.
-        let trace = if filter.trace.is_some() { "trace_id = ?1" } else { "?1 IS NULL" };
-        let place = match filter.path {
-            Some(_) => "workspace = ?3 AND (?4 IN ('', target) OR instr(target, ?4 || '/') = 1)",
-            None => "coalesce(?3, ?4) IS NULL",
+        let (mut terms, mut values) = (vec!["standing != 'abandoned'"], Vec::<&dyn ToSql>::new());
+        let helpers = filter.helpers.as_ref().map(serde_json::to_string).transpose()?;
+        let mut narrow = |term: &'static str, more| {
+            terms.push(term);
+            values.extend::<Vec<&dyn ToSql>>(more);
         };
-        let condition = format!(
-            "{trace} AND (?2 IS NULL OR helper = ?2) AND {place}
-             AND state IS NOT 'abandoned' ORDER BY writes.id"
-        );
-        select(&self.connection, &condition, (filter.trace, filter.helper, workspace, path))
+        if let Some((first, last)) = &filter.ids {
+            narrow("writes.id BETWEEN ? AND ?", vec![first, last]);
+        }
+        if let Some(trace) = &filter.trace {
+            narrow("writes.trace_id = ?", vec![trace]);
+        }
+        if let Some(helpers) = &helpers {
+            narrow("helper IN (SELECT value FROM json_each(?))", vec![helpers]);
+        }
+        match &filter.path {
+            Some((workspace, path)) if path.is_empty() => narrow("workspace = ?", vec![workspace]),
+            Some((workspace, path)) => narrow(
+                "workspace = ? AND target >= ? AND target < ? || '0' AND (target = ? OR instr(target, ? || '/') = 1)",
+                vec![workspace, path, path, path, path],
+            ),
+            None => {}
+        }
+        if let Some(title) = &filter.note {
+            let own = "workspace IS NULL AND kind != 'outside' AND target =
+                (SELECT target FROM writes WHERE id = (SELECT write FROM notes WHERE title = ?))";
+            narrow(own, vec![title]);
+        }
+        if let Some(since) = &filter.since {
+            narrow("at >= ?", vec![since]);
+        }
+        if let Some(until) = &filter.until {
+            narrow("at < ?", vec![until]);
+        }
+        let condition = terms.join(" AND ") + " ORDER BY writes.id";
+        select(&self.connection, &condition, params_from_iter(values))
+    }
+
+    pub fn write(&self, id: i64) -> Result<Write> {
+        let missing = || NotFound(format!("there is no write {id}. `spanloom audit` lists them."));
+        Ok(select(&self.connection, "writes.id = ?", [id])?.pop().ok_or_else(missing)?)
+    }
+
+    /// The writes that changed a file, or with no `workspace` a note, oldest first.
+    pub fn versions(&self, workspace: Option<&str>, target: &str) -> Result<Vec<Write>> {
+        select(&self.connection, &format!("{VERSIONS} ORDER BY writes.id"), (workspace, target))
+    }
+
+    /// Who left a file or note as it is `now`.
+    pub fn last_author(
+        &self,
+        workspace: Option<&str>,
+        target: &str,
+        now: &FileVersion,
+    ) -> Result<String> {
+        let latest = format!("{VERSIONS} ORDER BY writes.id DESC LIMIT 1");
+        let last = select(&self.connection, &latest, (workspace, target))?.pop();
+        let last = last.filter(|write| write.new_hash == now.hash);
+        Ok(last.map_or("someone outside Spanloom".into(), |write| write.author.name()))
+    }
+
+    /// A write's target before and after it. `None` if either has been erased.
+    pub fn nodes(&self, write: &Write) -> Result<Option<[Option<Node>; 2]>> {
+        let node = |hash: &Option<String>, mode: Option<u32>| {
+            let Some(hash) = hash else { return anyhow::Ok(Some(None)) };
+            let content = contents::by_hash(&self.connection, hash)
+                .with_context(|| format!("the content of write {} is damaged", write.id))?;
+            Ok(content.map(|content| Some(Node { mode, content })))
+        };
+        let (old, new) =
+            (node(&write.old_hash, write.old_mode)?, node(&write.new_hash, write.new_mode)?);
+        Ok(old.zip(new).map(Into::into))
+    }
+
+    /// The writes that stand undone, each with the write that undid it.
+    pub fn undone(&self) -> Result<HashMap<i64, i64>> {
+        let undos = "undoes IS NOT NULL AND standing = 'applied' ORDER BY writes.id DESC";
+        let mut undone = HashMap::new();
+        for undo in select(&self.connection, undos, [])? {
+            if !undone.contains_key(&undo.id) {
+                for &id in &undo.undoes {
+                    undone.entry(id).or_insert(undo.id);
+                }
+            }
+        }
+        Ok(undone)
+    }
+
+    /// Whether a folder was made to hold some write's file.
+    pub fn was_made(&self, workspace: &str, folder: &str) -> Result<bool> {
+        let mut select = self.connection.prepare_cached(
+            "SELECT 1 FROM writes WHERE workspace = ?1 AND target > ?2 || '/' AND target < ?2 || '0'
+                                    AND length(folder) <= length(?2)",
+        )?;
+        Ok(select.exists([workspace, folder])?)
+    }
+
+    /// The tool calls that showed a model some version of a write's target since, with its hash.
+    pub fn readings(&self, write: &Write) -> Result<Vec<(SpanRecord, String)>> {
+        let mut select = self.connection.prepare(
+            "SELECT DISTINCT spans.id, file.value ->> 'hash'
+             FROM messages, json_each(files) AS file, spans USING (span_id, trace)
+             WHERE instr(files, json_quote(?1)) AND file.value ->> 'path' = ?1 AND status = 'ok'
+               AND name IN ('execute_tool read_file', 'execute_tool search_files',
+                            'execute_tool knowledge_read', 'execute_tool knowledge_search')
+               AND ended_at >= (SELECT at FROM writes WHERE id = ?2)
+             ORDER BY started_at",
+        )?;
+        let rows = select.query_and_then((write.place().to_string_lossy(), write.id), |row| {
+            Ok((super::spans::get(&self.connection, row.get(0)?)?, row.get(1)?))
+        })?;
+        rows.collect()
     }
 }
 
+const VERSIONS: &str =
+    "workspace IS ? AND target = ? AND kind IN ('file', 'note') AND standing = 'applied'";
+
 fn select(connection: &Connection, condition: &str, values: impl Params) -> Result<Vec<Write>> {
+    // An outside call that has no outcome by the time its span has ended will never get one.
     let mut select = connection.prepare_cached(&format!(
         "SELECT writes.id, at, trace_id, span_id, helper, helper_number, iteration, tool, approval,
-                action, target, workspace, coalesce(state, 'intended'),
+                approved_by, kind, action, target, workspace,
+                coalesce(
+                    (SELECT state FROM chain WHERE write = writes.id AND state != 'intended'),
+                    (SELECT 'unknown' FROM spans WHERE spans.span_id = writes.span_id
+                                                   AND writes.kind = 'outside' AND ended_at),
+                    'intended') AS standing,
                 (SELECT lower(hex(hash)) FROM contents WHERE id = old),
-                (SELECT lower(hex(hash)) FROM contents WHERE id = new)
-         FROM writes LEFT JOIN write_outcomes ON write = writes.id WHERE {condition}"
+                (SELECT lower(hex(hash)) FROM contents WHERE id = new),
+                old_mode, new_mode, undoes
+         FROM writes WHERE {condition}"
     ))?;
-    Ok(select.query_map(values, from_row)?.collect::<Result<_, _>>()?)
+    select.query_and_then(values, from_row)?.collect()
 }
 
-fn from_row(row: &Row<'_>) -> rusqlite::Result<Write> {
+fn from_row(row: &Row<'_>) -> Result<Write> {
     Ok(Write {
         id: row.get(0)?,
         at: timestamp(row.get(1)?),
@@ -145,12 +305,17 @@ fn from_row(row: &Row<'_>) -> rusqlite::Result<Write> {
             iteration: row.get(6)?,
             tool: row.get(7)?,
             approval: row.get(8)?,
+            approved_by: row.get(9)?,
         },
-        action: row.get(9)?,
-        target: row.get(10)?,
-        workspace: row.get(11)?,
-        state: row.get(12)?,
-        old_hash: row.get(13)?,
-        new_hash: row.get(14)?,
+        kind: row.get::<_, WriteKind>(10)?,
+        action: row.get(11)?,
+        target: row.get(12)?,
+        workspace: row.get(13)?,
+        state: row.get(14)?,
+        old_hash: row.get(15)?,
+        new_hash: row.get(16)?,
+        old_mode: row.get(17)?,
+        new_mode: row.get(18)?,
+        undoes: from_json(row.get_ref(19)?.as_str_or_null()?)?,
     })
 }

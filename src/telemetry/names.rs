@@ -22,6 +22,11 @@ pub const CACHE_CREATION_TOKENS: &str = "gen_ai.usage.cache_creation.input_token
 pub const REASONING_TOKENS: &str = "gen_ai.usage.reasoning.output_tokens";
 pub const SERVER_ADDRESS: &str = "server.address";
 pub const SERVER_PORT: &str = "server.port";
+pub const TRANSPORT: &str = "network.transport";
+pub const MCP_METHOD: &str = "mcp.method.name";
+pub const MCP_VERSION: &str = "mcp.protocol.version";
+pub const RPC_STATUS: &str = "rpc.response.status_code";
+pub const EXIT_CODE: &str = "process.exit.code";
 pub const ERROR_TYPE: &str = "error.type";
 
 // Content. The exporter adds these from the messages, when content export is on.
@@ -65,6 +70,10 @@ pub const LAST: &str = "spanloom.last";
 pub const DECISION: &str = "spanloom.approval.decision";
 pub const DECIDER: &str = "spanloom.approval.by";
 pub const APPROVAL_SCOPE: &str = "spanloom.approval.scope";
+/// On a call that wrote: the first of its writes, and the head of the ledger's chain after them.
+pub const WRITE_ID: &str = "spanloom.write.id";
+pub const LEDGER_HEAD: &str = "spanloom.ledger.head";
+pub const SANDBOX: &str = "spanloom.shell.sandbox";
 
 // These carry a span's messages and error to the store, and go no further.
 pub const INPUT_MESSAGE: &str = "spanloom.message.input";

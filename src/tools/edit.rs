@@ -1,23 +1,32 @@
-//! `write_file`, `edit_file` and `delete_file`. Each change goes through the ledger.
+//! `write_file`, `edit_file` and `delete_file`, and what they share with `knowledge_write`.
 
-use std::path::{Path, PathBuf};
+use std::{path::PathBuf, sync::Arc};
 
-use cap_std::fs::Metadata;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use similar::TextDiff;
 
-use super::{
-    ToolError, Workspace, parse_arguments, spec,
-    text_file::{self, TextFile},
-};
+use super::{ToolError, Workspace, parse_arguments, spec};
 use crate::{
-    ledger::{Change, Pen},
-    types::{Action, Author, Body, FileVersion, Role, ToolSpec, Write, text},
+    ledger::disk::{self, UMASK},
+    store::Reader,
+    types::{
+        Action, Body, Change, FILE, FileVersion, Node, Role, ToolSpec,
+        text_file::{self, TextFile},
+    },
 };
 
-/// Characters of a diff that an approval shows. The arguments are always shown whole.
-const LONGEST_PREVIEW: usize = 20_000;
+/// A change that a model asked for.
+pub trait Edit: Send + Sync {
+    /// What its policy is asked about: a real path in the workspace, or a title.
+    fn target(&self) -> &str;
+
+    /// As in [`FileVersion::path`].
+    fn place(&self) -> PathBuf;
+
+    /// The change as things stand, if its target is still the version that is `known`.
+    /// The caller holds the ledger's pen.
+    fn plan(&self, reader: &Reader, known: Option<&FileVersion>) -> Result<Change, ToolError>;
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum EditTool {
@@ -26,10 +35,9 @@ pub enum EditTool {
     Delete,
 }
 
-/// A change that a model asked for.
-pub struct Edit {
-    /// The file's real place in the workspace.
-    pub target: PathBuf,
+struct FileEdit {
+    workspace: Arc<Workspace>,
+    target: String,
     given: String,
     wish: Wish,
 }
@@ -38,12 +46,6 @@ enum Wish {
     Content(String),
     Replace { old: String, new: String },
     Removal,
-}
-
-/// A change worked out against the file as it is now.
-struct Plan {
-    old: Option<(Vec<u8>, Metadata)>,
-    new: Option<Vec<u8>>,
 }
 
 impl EditTool {
@@ -63,7 +65,11 @@ impl EditTool {
         }
     }
 
-    pub fn prepare(self, arguments: &Value, workspace: &Workspace) -> Result<Edit, ToolError> {
+    pub fn prepare(
+        self,
+        arguments: &Value,
+        workspace: &Arc<Workspace>,
+    ) -> Result<Arc<dyn Edit>, ToolError> {
         #[derive(Deserialize)]
         struct Arguments {
             path: String,
@@ -81,110 +87,56 @@ impl EditTool {
             Self::Delete => Wish::Removal,
         };
         let target = workspace.locate_writable(&path, self != Self::Delete)?;
-        Ok(Edit { target, given: path, wish })
+        Ok(Arc::new(FileEdit { workspace: workspace.clone(), target, given: path, wish }))
     }
 }
 
-impl Edit {
-    /// What the change would do now, as a diff, and the version of the file that this holds for.
-    /// `known` is the version that the agent read.
-    pub fn preview(
-        &self,
-        workspace: &Workspace,
-        pen: &Pen<'_>,
-        known: Option<&FileVersion>,
-    ) -> Result<(String, FileVersion), ToolError> {
-        let Plan { old, new } = self.plan(workspace, pen, known)?;
-        let old = old.map(|(content, _)| content);
-        let shown = |content: &Option<Vec<u8>>| match content.as_deref().map(TextFile::decode) {
-            Some(file) => file.map_or("[not text]\n".into(), |file| file.text().into_owned()),
-            None => String::new(),
-        };
-        let (before, after) = (shown(&old), shown(&new));
-        let diff = TextDiff::configure().timeout(text_file::DIFF_TIME).diff_lines(&before, &after);
-        let diff = diff.unified_diff().missing_newline_hint(false).to_string();
-        Ok((text::cap(diff, LONGEST_PREVIEW), workspace.version(&self.target, old.as_deref())))
+impl Edit for FileEdit {
+    fn target(&self) -> &str {
+        &self.target
     }
 
-    /// Makes the change. Returns the tool's result, and what was done unless it changed nothing.
-    pub fn make(
-        &self,
-        workspace: &Workspace,
-        pen: &mut Pen<'_>,
-        known: Option<&FileVersion>,
-        author: &Author,
-    ) -> Result<(Body, Option<Action>), ToolError> {
-        let Plan { old, new } = self.plan(workspace, pen, known)?;
-        let old = old.as_ref().map(|(content, metadata)| (content.as_slice(), metadata));
-        let (root, target, new) = (workspace.root(), self.target.to_string_lossy(), new.as_deref());
-        let action =
-            (old.map(|old| old.0) != new).then(|| Action::between(old.is_some(), new.is_some()));
-        if action.is_some() {
-            let workspace_name = root.to_string_lossy();
-            let change = Change {
-                dir: workspace.dir(),
-                workspace: &workspace_name,
-                target: &target,
-                old,
-                new,
-            };
-            pen.apply(author, &change)
-                .map_err(ToolError::no_record)?
-                .map_err(|error| ToolError::Failed(format!("cannot change {target}: {error}")))?;
-        }
-        Ok((receipt(action, &target, workspace.version(&self.target, new)), action))
+    fn place(&self) -> PathBuf {
+        self.workspace.root().join(&self.target)
     }
 
-    fn plan(
-        &self,
-        workspace: &Workspace,
-        pen: &Pen<'_>,
-        known: Option<&FileVersion>,
-    ) -> Result<Plan, ToolError> {
-        let name = self.target.display();
+    fn plan(&self, reader: &Reader, known: Option<&FileVersion>) -> Result<Change, ToolError> {
+        let Self { workspace, target, given, wish } = self;
         // Rights and approval were for the file that the path led to then.
-        if workspace.locate_writable(&self.given, !matches!(self.wish, Wish::Removal))?
-            != self.target
-        {
-            return Err(ToolError::Failed(format!("{} no longer leads to {name}", self.given)));
+        if workspace.locate_writable(given, !matches!(wish, Wish::Removal))? != *target {
+            return Err(ToolError::Failed(format!("{given} no longer leads to {target}")));
         }
-        let old = workspace.read_for_change(&self.target)?;
-        let content = old.as_ref().map(|(content, _)| content.as_slice());
-        let now = workspace.version(&self.target, content);
-        if known.is_some_and(|known| known.hash != now.hash) {
-            return Err(stale(workspace.root(), &self.target, now, pen));
-        }
+        let old = workspace.read_for_change(target.as_ref())?;
+        let mut change = Change::new(Some(&workspace.root().to_string_lossy()), target, old, None);
+        check_fresh(reader, &change, known)?;
 
-        let file = content.and_then(TextFile::decode);
-        let new = match (&self.wish, file) {
+        let file = change.old.as_ref().and_then(|old| TextFile::decode(&old.content));
+        let content = match (wish, file) {
             (Wish::Content(text), Some(file)) => Some(file.encode(text)),
             (Wish::Content(text), None) => Some(text.clone().into_bytes()),
-            _ if content.is_none() => {
-                return Err(ToolError::Failed(format!("{name} does not exist")));
+            _ if change.old.is_none() => {
+                return Err(ToolError::Failed(format!("{target} does not exist")));
             }
             (Wish::Removal, _) => None,
             (Wish::Replace { old, new }, Some(file)) => {
                 Some(file.encode(&replace(&file.text(), old, new)?))
             }
             (Wish::Replace { .. }, None) => {
-                return Err(ToolError::Failed(format!("{name} {}", text_file::NOT_TEXT)));
+                return Err(ToolError::Failed(format!("{target} {}", text_file::NOT_TEXT)));
             }
         };
-        Ok(Plan { old, new })
+        let mode = change.old.as_ref().map_or(Some(FILE | (0o666 & !*UMASK)), |old| old.mode);
+        change.new = content.map(|content| Node { mode, content });
+        Ok(disk::arrange(vec![change]).map_err(ToolError::Failed)?.remove(0))
     }
 }
 
-/// The result of a write that the ledger holds, for a call whose own result was lost.
-pub fn receipt_of(write: &Write) -> Body {
-    let path = Path::new(&write.workspace).join(&write.target);
-    receipt(Some(write.action), &write.target, FileVersion { path, hash: write.new_hash.clone() })
-}
-
-fn receipt(action: Option<Action>, target: &str, version: FileVersion) -> Body {
+/// An edit's result. `action` is `None` if it changed nothing.
+pub fn receipt(action: Option<Action>, target: &str, version: FileVersion) -> Body {
     let done = match action {
         Some(Action::Create) => "Created",
-        Some(Action::Modify) => "Changed",
         Some(Action::Delete) => "Deleted",
+        Some(_) => "Changed",
         None => "There was nothing to change in",
     };
     Body { files: vec![version], ..Body::framed(Role::Tool, &format!("{done} {target}.")) }
@@ -205,21 +157,20 @@ fn replace(text: &str, old: &str, new: &str) -> Result<String, ToolError> {
     }
 }
 
-/// The refusal of a write over a file that is not as the agent last saw it, but as it is `now`.
-fn stale(workspace: &Path, target: &Path, now: FileVersion, pen: &Pen<'_>) -> ToolError {
-    let (workspace, target) = (workspace.to_string_lossy(), target.to_string_lossy());
-    let last = match pen.last_write(&workspace, &target) {
-        Ok(last) => last.filter(|write| write.new_hash == now.hash),
-        Err(error) => return ToolError::no_record(error),
-    };
-    let who = last.map_or("someone outside Spanloom".into(), |Write { author, .. }| {
-        let agent = match author.helper.zip(author.helper_number) {
-            Some((id, number)) => format!("helper {number} ({id})"),
-            None => "the main agent".into(),
-        };
-        format!("{agent} of trace {}", author.trace_id)
-    });
-    match now.hash {
+/// Refuses a change to what is not as the agent last saw it, and says who made it so.
+pub(super) fn check_fresh(
+    reader: &Reader,
+    change: &Change,
+    known: Option<&FileVersion>,
+) -> Result<(), ToolError> {
+    let (target, now) = (&change.target, change.version(change.old.as_ref()));
+    if known.is_none_or(|known| known.hash == now.hash) {
+        return Ok(());
+    }
+    let who = reader
+        .last_author(change.workspace.as_deref(), target, &now)
+        .map_err(ToolError::no_record)?;
+    Err(match now.hash {
         Some(_) => ToolError::Denied(format!(
             "{target} was changed by {who} since you last saw it. Read it again first"
         )),
@@ -229,5 +180,5 @@ fn stale(workspace: &Path, target: &Path, now: FileVersion, pen: &Pen<'_>) -> To
             ),
             now,
         ),
-    }
+    })
 }

@@ -1,11 +1,13 @@
 //! What agents can do in the outside world. Calls reach a tool only through the runtime's gate.
 
 mod edit;
+pub mod knowledge;
 mod list_files;
+pub mod mcp;
 mod read_file;
 mod search_files;
 mod secret_files;
-mod text_file;
+mod shell;
 mod walk;
 mod web;
 mod workspace;
@@ -19,10 +21,12 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-pub use edit::{Edit, EditTool, receipt_of};
+pub use edit::{Edit, EditTool, receipt};
 pub use list_files::ListFiles;
 pub use read_file::ReadFile;
 pub use search_files::SearchFiles;
+pub use secret_files::holds_private_key;
+pub use shell::{ChangeSet, Ending, Ran, Shell};
 pub use web::Web;
 pub use workspace::Workspace;
 
@@ -80,6 +84,9 @@ pub enum ToolError {
     Failed(String),
     #[error("{0}")]
     Unknown(String),
+    /// A command ran and wrote this, but its changes were not made.
+    #[error("{0}. None of the command's changes were made")]
+    Discarded(Box<ToolError>, String),
     #[error("the call took too long and was stopped")]
     TimedOut,
     #[error("the call was cancelled")]

@@ -51,7 +51,7 @@ impl Tool for ReadFile {
         } else {
             page(&text, first, last, context.page)?
         };
-        Ok(Body { files: vec![workspace.version(&path, Some(&content))], ..body })
+        Ok(Body { files: vec![workspace.version(&path, &content)], ..body })
     }
 }
 

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Context, PAGE, Tool, ToolError, parse_arguments, spec, walk};
-use crate::types::{Body, Role, ToolSpec, text};
+use crate::types::{Body, FileVersion, Role, ToolSpec, text};
 
 const MOST_MATCHES: usize = 200;
 /// Bytes of a long line shown on each side of a match, and of the match itself.
@@ -41,15 +41,19 @@ impl Tool for SearchFiles {
         let mut found = walk::find(context, &path, glob.as_deref())?;
         'files: for (listed, real) in &found.files {
             context.go_on()?;
-            let text = match context.workspace.read_text(real) {
-                Ok(text) => text,
+            let read = context
+                .workspace
+                .read(real)
+                .and_then(|(content, _)| Ok((context.workspace.text_of(real, &content)?, content)));
+            let (text, content) = match read {
+                Ok(read) => read,
                 Err(error) if *real == found.start => return Err(error),
                 Err(error) => {
                     found.unreadable.push(error.to_string());
                     continue;
                 }
             };
-            for (number, excerpt) in matches(&regex, &text) {
+            for (index, (number, excerpt)) in matches(&regex, &text).enumerate() {
                 if count == MOST_MATCHES || result.text.len() > PAGE {
                     result.note("[more matches; narrow the pattern, path or glob]");
                     break 'files;
@@ -57,6 +61,11 @@ impl Tool for SearchFiles {
                 result.text.extend([if count > 0 { "\n" } else { "" }, &listed.to_string_lossy()]);
                 result.frame(&format!(":{number}: "));
                 result.text.push_str(&excerpt);
+                let version = || FileVersion {
+                    is_excerpt: true,
+                    ..context.workspace.version(real, &content)
+                };
+                result.files.extend((index == 0).then(version));
                 count += 1;
             }
         }

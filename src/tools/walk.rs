@@ -143,13 +143,18 @@ impl Walk<'_> {
         Ok(())
     }
 
-    /// A folder's `.gitignore`, read as any other file is. Like git, it passes over what it cannot use.
+    /// A folder's `.gitignore`, read as any other file is.
     fn rules_in(&self, folder: &Path) -> Option<Gitignore> {
         let real = self.workspace.locate(folder.join(".gitignore").to_str()?).ok()?;
-        let mut rules = GitignoreBuilder::new(folder);
-        for line in self.workspace.read_text(&real).ok()?.lines() {
-            let _ = rules.add_line(None, line);
-        }
-        rules.build().ok()
+        ignore_rules(folder, &self.workspace.read_text(&real).ok()?)
     }
+}
+
+/// Like git, it passes over the lines that it cannot use.
+pub fn ignore_rules(folder: &Path, text: &str) -> Option<Gitignore> {
+    let mut rules = GitignoreBuilder::new(folder);
+    for line in text.lines() {
+        let _ = rules.add_line(None, line);
+    }
+    rules.build().ok()
 }

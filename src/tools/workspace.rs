@@ -7,26 +7,30 @@ use std::{
 
 use cap_std::{
     ambient_authority,
-    fs::{Dir, DirEntry, FileType, Metadata},
+    fs::{Dir, DirEntry, FileType, Metadata, MetadataExt},
 };
 
 use super::{
     ToolError,
     secret_files::{SecretFiles, holds_private_key},
-    text_file::{NOT_TEXT, TextFile},
 };
 use crate::{
     config::Secrets,
-    types::{FileVersion, SetupError, hash_of},
+    types::{
+        FileVersion, Node, SetupError,
+        text_file::{NOT_TEXT, TextFile},
+    },
 };
 
-const LARGEST_FILE: u64 = 128 << 20;
+pub const LARGEST_FILE: u64 = 128 << 20;
 
 pub struct Workspace {
     /// Opens nothing outside `root`, whether by `..` or by a link.
     dir: Dir,
     root: PathBuf,
-    /// The data folder and the config, where they lie inside `root`.
+    /// The data folder and the config.
+    own: Vec<PathBuf>,
+    /// Those of them that lie inside `root`, from there.
     reserved: Vec<PathBuf>,
     secret_files: SecretFiles,
     secrets: Secrets,
@@ -46,21 +50,20 @@ impl Workspace {
                 root.display()
             ))
         })?;
-        let reserved: Vec<PathBuf> = reserved.iter().flat_map(|path| places_of(path)).collect();
-        if let Some(folder) = reserved.iter().find(|path| root.starts_with(path)) {
+        let own: Vec<PathBuf> = reserved.iter().flat_map(|path| places_of(path)).collect();
+        if let Some(folder) = own.iter().find(|path| root.starts_with(path)) {
             return Err(SetupError(format!(
                 "the workspace lies in the data folder {}, which tools may not read. Name another \
                  with --workspace or --data.",
                 folder.display()
             )));
         }
-        let reserved = reserved
-            .iter()
-            .filter_map(|path| Some(path.strip_prefix(root).ok()?.to_owned()))
-            .collect();
+        let reserved =
+            own.iter().filter_map(|path| Some(path.strip_prefix(root).ok()?.to_owned())).collect();
         Ok(Self {
             dir,
             root: root.into(),
+            own,
             reserved,
             secret_files: SecretFiles::new(secret_patterns)?,
             secrets,
@@ -69,6 +72,10 @@ impl Workspace {
 
     pub fn root(&self) -> &Path {
         &self.root
+    }
+
+    pub(super) fn reserved(&self) -> impl Iterator<Item = &Path> {
+        self.own.iter().map(PathBuf::as_path)
     }
 
     pub(super) fn dir(&self) -> &Dir {
@@ -114,13 +121,17 @@ impl Workspace {
         &self,
         given: &str,
         through_link: bool,
-    ) -> Result<PathBuf, ToolError> {
+    ) -> Result<String, ToolError> {
         let name = self.name(given)?;
         let failed = |why: &str| Err(ToolError::Failed(format!("{given:?} {why}")));
         let exists = |path: &&Path| self.dir.symlink_metadata(Path::new(".").join(path)).is_ok();
         let known = name.ancestors().find(exists).unwrap_or(Path::new(""));
         let new = name.strip_prefix(known).expect("it is an ancestor");
         if new.components().any(|part| part == Component::ParentDir) {
+            return failed(
+                "may lead outside the workspace, since it has .. behind a folder that does not exist",
+            );
+        } else if new == name && name.starts_with("~") {
             return Err(outside(given));
         } else if given.ends_with('/') || name.as_os_str().is_empty() {
             return failed("names no file");
@@ -130,30 +141,45 @@ impl Workspace {
         }
         let mut real = self.real(known).map_err(|error| explain(given, &error))?;
         real.extend(new);
-        self.check(&real)?;
-        if name.iter().chain(&real).any(|part| part.eq_ignore_ascii_case(".git")) {
-            return Err(ToolError::Denied(format!("{given} is git's own, and cannot be changed")));
+        self.check_writable(&name)?;
+        self.check_writable(&real)
+    }
+
+    /// A real path as the ledger names it, unless no agent may change what is there.
+    pub(super) fn check_writable(&self, path: &Path) -> Result<String, ToolError> {
+        self.check(path)?;
+        if path.iter().any(|part| part.eq_ignore_ascii_case(".git")) {
+            return Err(ToolError::Denied(format!(
+                "{} is git's own, and cannot be changed",
+                path.display()
+            )));
         }
-        if real.to_str().is_none_or(|text| text.contains(char::is_control)) {
-            return failed("holds a character that a file's name should not");
-        }
-        Ok(real)
+        let odd = || {
+            ToolError::Failed(format!("{path:?} holds a character that a file's name should not"))
+        };
+        path.to_str()
+            .filter(|text| !text.contains(char::is_control))
+            .map(String::from)
+            .ok_or_else(odd)
     }
 
     fn real(&self, path: &Path) -> io::Result<PathBuf> {
         Ok(without_dots(&self.dir.canonicalize(Path::new(".").join(path))?))
     }
 
-    /// Refuses secret files and Spanloom's own.
-    pub(super) fn check(&self, path: &Path) -> Result<(), ToolError> {
+    pub(super) fn is_reserved(&self, path: &Path) -> bool {
         // Compared without case, as some file systems do.
-        let is_under = |reserved: &PathBuf| {
+        self.reserved.iter().any(|reserved| {
             let mut parts = path.iter();
             reserved
                 .iter()
                 .all(|part| parts.next().is_some_and(|other| other.eq_ignore_ascii_case(part)))
-        };
-        if self.reserved.iter().any(is_under) {
+        })
+    }
+
+    /// Refuses secret files and Spanloom's own.
+    pub(super) fn check(&self, path: &Path) -> Result<(), ToolError> {
+        if self.is_reserved(path) {
             return Err(ToolError::Denied(format!(
                 "{} is Spanloom's own data or config",
                 path.display()
@@ -210,27 +236,30 @@ impl Workspace {
     }
 
     /// A resolved file that is about to be changed, if it exists.
-    pub(super) fn read_for_change(
-        &self,
-        path: &Path,
-    ) -> Result<Option<(Vec<u8>, Metadata)>, ToolError> {
+    pub(super) fn read_for_change(&self, path: &Path) -> Result<Option<Node>, ToolError> {
         if !self.dir.exists(path) {
             return Ok(None);
         }
         let (content, metadata) = self.read(path)?;
         let refuse = |why: &str| Err(ToolError::Denied(format!("{} {why}", path.display())));
-        let text = encoding_rs::UTF_8.decode(&content).0;
+
         // The model saw the file without the key, and the ledger would keep it.
-        if holds_private_key(&text) || self.secrets.are_in(&text) {
+        if self.holds_key(&content) {
             return refuse("holds a key, so it cannot be changed");
         } else if metadata.permissions().readonly() {
             return refuse("is read-only");
         }
-        Ok(Some((content, metadata)))
+        Ok(Some(Node { mode: Some(metadata.mode()), content }))
     }
 
-    pub(super) fn version(&self, path: &Path, content: Option<&[u8]>) -> FileVersion {
-        FileVersion { path: self.root.join(path), hash: content.map(hash_of) }
+    /// A private key, or one of the runtime's own.
+    pub(super) fn holds_key(&self, content: &[u8]) -> bool {
+        let text = encoding_rs::UTF_8.decode(content).0;
+        holds_private_key(&text) || self.secrets.are_in(&text)
+    }
+
+    pub(super) fn version(&self, path: &Path, content: &[u8]) -> FileVersion {
+        FileVersion::of(self.root.join(path), Some(content))
     }
 
     pub(super) fn is_folder(&self, path: &Path) -> bool {

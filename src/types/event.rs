@@ -42,6 +42,8 @@ pub enum What {
         after_ms: f64,
     },
     Warning,
+    /// A tool call was refused. The text names it and says why.
+    Denied,
     /// Kept. A helper was given this text as its task.
     Dispatched {
         agent: String,

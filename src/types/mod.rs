@@ -6,6 +6,7 @@ mod message;
 mod span;
 mod status;
 pub mod text;
+pub mod text_file;
 mod usage;
 mod write;
 
@@ -17,10 +18,13 @@ pub use span::{
     timestamp, unix_nanos,
 };
 pub use status::{
-    Action, Decider, Decision, Kind, Origin, OtelKind, Role, RunStatus, SpanStatus, WriteState,
+    Action, Decider, Decision, Kind, Origin, OtelKind, Role, RunStatus, SpanStatus, WriteKind,
+    WriteState,
 };
 pub use usage::{Usage, round_cost};
-pub use write::{Author, FileVersion, Write, hash_of};
+pub use write::{
+    Author, Change, FILE, FOLDER, FORM, FileVersion, LINK, Node, Write, diff, hash_of, place_of,
+};
 
 /// A fault in how Spanloom was called or configured. The message names the cause and the fix.
 #[derive(Debug, thiserror::Error)]

@@ -127,6 +127,10 @@ names! {
         Api = "api",
         /// The operator, who had allowed the tool for the whole conversation.
         Conversation = "conversation",
+        /// The operator, beforehand: by this flag or a schedule's `allow`.
+        Flag = "--allow",
+        /// The operator's policy, which did not ask.
+        Policy = "policy",
         Deadline = "deadline",
         /// Nobody was there to ask.
         Unattended = "unattended",
@@ -143,6 +147,23 @@ names! {
         Create = "create",
         Modify = "modify",
         Delete = "delete",
+        Call = "call",
+        Erase = "erase",
+    }
+}
+
+names! {
+    /// What a write's target is.
+    WriteKind {
+        /// A file, link or folder in a workspace.
+        File = "file",
+        Note = "note",
+        /// Files that git ignores, too many or too large to keep.
+        Output = "output",
+        /// Whatever a tool outside Spanloom acts on.
+        Outside = "outside",
+        /// A tombstone: the contents that it names were erased.
+        Erasure = "erasure",
     }
 }
 
@@ -154,18 +175,10 @@ names! {
         Applied = "applied",
         /// It never reached the file.
         Abandoned = "abandoned",
-        /// Its process died, and the file has changed since.
+        /// It ended in an error, and may have had part of its effect.
+        Failed = "failed",
+        /// An outside call got no answer, or its process died and the file has changed since.
         Unknown = "unknown",
-    }
-}
-
-impl Action {
-    pub fn between(file_before: bool, file_after: bool) -> Self {
-        match (file_before, file_after) {
-            (false, _) => Self::Create,
-            (true, true) => Self::Modify,
-            (true, false) => Self::Delete,
-        }
     }
 }
 

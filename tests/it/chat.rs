@@ -99,11 +99,51 @@ fn long_answer() -> String {
 fn an_answer_shows_as_it_streams_and_leaves_the_line_being_typed_alone() {
     let rig = rig();
     let mut terminal = Terminal::open(rig.command(&["chat"]));
-    terminal.enter("> ", "long\rhalf a lin");
+    terminal.enter("> ", "long\r");
+    terminal.enter("several", "half a lin");
     terminal.expect("end");
     terminal.expect("> half a lin");
     let without_spaces = |text: &str| text.split_whitespace().collect::<String>();
     let shown = without_spaces(terminal.screen().split_once("> long").unwrap().1);
     assert_eq!(shown, without_spaces(&long_answer()) + ">halfalin");
     assert_says(&terminal.screen(), &["words\nseveral"]);
+}
+
+#[test]
+fn a_paste_reaches_the_model_whole_whether_or_not_the_terminal_marks_it() {
+    let rig = Rig::with_replies([say("got it")]);
+    let mut terminal = Terminal::open(rig.command(&["chat"]));
+    let table =
+        (0..100).map(|row| format!("Fees {row}\t12\t34 季度")).collect::<Vec<_>>().join("\r");
+    terminal.enter("> ", &format!("\u{1b}[200~{table}\u{1b}[201~"));
+    terminal.enter("Fees 99", "!\r");
+    eventually(|| rig.model.requests().len() == 1);
+    terminal.enter("", &format!("{table}!\r"));
+    eventually(|| rig.model.requests().len() == 2);
+    assert_eq!(rig.model.last().texts("user"), [(); 2].map(|()| table.replace('\r', "\n") + "!"));
+}
+
+#[test]
+fn what_was_typed_before_a_question_does_not_answer_it() {
+    for (command, early, late) in [(&["run", "go"][..], "y\r", "n\r"), (&["chat"], "y", "\r")] {
+        let held = Latch::new();
+        let rig =
+            Rig::with_replies([call("delete_file", json!({"path": "a"})).once(&held), say("done")])
+                .file("a", "x");
+        let mut terminal = Terminal::open(rig.command(command));
+        if command == ["chat"] {
+            terminal.enter("> ", "go\r");
+        }
+        rig.model.await_words("go");
+        terminal.enter("", early);
+        terminal.expect(if command == ["chat"] { "> y" } else { "" });
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        held.cancel();
+        terminal.enter("Allow it?", late);
+        if command == ["chat"] {
+            terminal.enter("typed before this question", "n\r");
+        }
+        terminal.expect("denied: ");
+        assert_eq!(rig.read("a").unwrap(), "x");
+    }
 }

@@ -58,7 +58,15 @@ invoke_workflow request
     assert_eq!(first.task(), "read it\n\nContext:\nit is a.txt");
     assert_eq!(
         first.tools(),
-        ["read_file", "list_files", "search_files", "web_fetch", "read_result"]
+        [
+            "read_file",
+            "list_files",
+            "search_files",
+            "knowledge_search",
+            "knowledge_read",
+            "web_fetch",
+            "read_result"
+        ]
     );
 
     let helper = &run["helpers"][0];

@@ -8,10 +8,15 @@ mod budget;
 mod chat;
 mod context;
 mod conversations;
+#[cfg(target_os = "linux")]
+mod crowd;
 mod demo;
 mod export;
 mod files;
 mod helpers;
+mod knowledge;
+mod ledger;
+mod mcp;
 mod real;
 mod record;
 mod recovery;
@@ -20,6 +25,9 @@ mod rig;
 mod rights;
 mod schedules;
 mod serve;
+#[cfg(target_os = "linux")]
+mod shell;
 mod streams;
+mod undo;
 mod web;
 mod writes;

@@ -14,7 +14,7 @@ use crate::{
     },
 };
 
-fn required(name: &str) -> String {
+pub fn required(name: &str) -> String {
     env::var(name).unwrap_or_else(|_| panic!("set {name}: see docs/development.md"))
 }
 

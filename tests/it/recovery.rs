@@ -104,8 +104,7 @@ fn a_run_killed_at_random_points_ends_with_the_same_answer_and_each_write_made_o
             sleep(length.mul_f64(random.f64() * 0.6));
             drop(process);
             interruptions += usize::from(rig.json(&["traces"])[0]["status"] == "interrupted");
-            let open =
-                "SELECT count(*) FROM writes WHERE id NOT IN (SELECT write FROM write_outcomes)";
+            let open = "SELECT count(*) FROM writes WHERE id NOT IN (SELECT write FROM chain WHERE state != 'intended')";
             open_writes +=
                 rig.database().query_row(open, [], |row| row.get::<_, usize>(0)).unwrap();
         }
@@ -217,7 +216,7 @@ fn a_write_that_a_crash_left_open_is_settled_by_the_disk_and_repeated_only_if_it
         let rig = held_writer(&held).file("a", "old");
         kill_after_the_write(&rig);
         let rewind = "
-            DELETE FROM write_outcomes;
+            DELETE FROM chain WHERE state != 'intended';
             DELETE FROM spans WHERE id > (SELECT max(id) FROM spans WHERE kind = 'tool');
             UPDATE spans SET status = 'running', ended_at = NULL, output = NULL WHERE name LIKE '%write_file';
             UPDATE helper_heads SET head = (SELECT input FROM spans WHERE name LIKE '%write_file')";

@@ -30,7 +30,8 @@ impl Site {
             let query = request.uri().query().unwrap_or_default();
             let response = match request.uri().path() {
                 "/reports/q3" => of("text/html", PAGE.into()),
-                "/latin" => of("text/html; charset=ISO-8859-1", b"<p>caf\xe9"[..].into()),
+                "/table" => of("text/html", "<table><tr><td>Item<td>Q3<td>Q4<tr><td>Fees<td><td>3|4<tr><td colspan=2>Sum<td>9</table>".into()),
+"/latin" => of("text/html; charset=ISO-8859-1", b"<p>caf\xe9"[..].into()),
                 "/data" => of("application/ld+json", r#"{"a": "<b>"}"#.into()),
                 "/image" => of("image/png", "x".into()),
                 "/app" => of("text/html", "<script>draw()</script>".into()),
@@ -113,6 +114,7 @@ fn what_is_not_an_ordinary_page_is_read_or_refused_with_its_cause() {
     let site = Site::start();
     let cases = [
         (site.url("/latin"), "café"),
+        (site.url("/table"), "| Item | Q3 | Q4 |\n| Fees |  | 3\\|4 |\n| Sum |  | 9 |"),
         (site.url("/data"), r#"{"a": "<b>"}"#),
         (site.url("/endless"), "[too large: only the start was read]\nword"),
         (site.url("/nested"), "inside"),

@@ -5,41 +5,11 @@ use std::{
     os::unix::fs::{PermissionsExt, symlink},
 };
 
-use crate::rig::*;
-
-/// A model that makes the calls that its prompt lists as JSON pairs, all in one reply.
-fn rig() -> Rig {
-    Rig::new(|asked| match serde_json::from_str::<Vec<(String, Value)>>(&asked.newest()) {
-        Ok(pairs) => {
-            calls(pairs.iter().map(|(name, arguments)| (name.as_str(), arguments.clone())))
-        }
-        Err(_) => say("done"),
-    })
-}
-
-fn results(rig: &Rig, pairs: Value, options: &[&str]) -> Vec<String> {
-    let output =
-        rig.spanloom(&[&["run", &pairs.to_string(), "--allow", "edits"], options].concat());
-    assert_eq!(output.code, 0, "{}", output.stderr);
-    let results = rig.model.last().results();
-    results[results.len() - list(&pairs).len()..].into()
-}
-
-fn write(path: &str, content: &str) -> Value {
-    json!(["write_file", {"path": path, "content": content}])
-}
-
-fn edit(path: &str, old: &str, new: &str) -> Value {
-    json!(["edit_file", {"path": path, "old": old, "new": new}])
-}
-
-fn delete(path: &str) -> Value {
-    json!(["delete_file", {"path": path}])
-}
+use crate::rig::{script::*, *};
 
 #[test]
 fn calls_on_one_file_run_in_order_and_audit_lists_each_change() {
-    let rig = rig().file("old.bin", [0, 159, 146]);
+    let rig = obedient().file("old.bin", [0, 159, 146]);
     let pairs = json!([
         write("new folder/ä.md", "one"),
         edit("new folder/ä.md", "one", "two"),
@@ -52,7 +22,7 @@ fn calls_on_one_file_run_in_order_and_audit_lists_each_change() {
         "two",
         "There was nothing to change in new folder/ä.md.",
     ];
-    assert_eq!(results(&rig, pairs, &[]), expected);
+    assert_eq!(rig.results(pairs, &[]), expected);
     let (first, spans) = (list(&rig.json(&["audit"])), rig.spans("tool"));
     assert_eq!(pluck(&first, "span_id"), pluck(&spans[..2], "span_id"));
     let fields = ["trace_id", "helper", "iteration", "tool", "action", "target"]
@@ -62,7 +32,7 @@ fn calls_on_one_file_run_in_order_and_audit_lists_each_change() {
         json!([spans[1]["trace_id"], null, 1, "edit_file", "modify", "new folder/ä.md"])
     );
 
-    results(&rig, json!([delete("old.bin")]), &[]);
+    rig.results(json!([delete("old.bin")]), &[]);
     let actions =
         |filter: &[&str]| pluck(&list(&rig.json(&[&["audit"], filter].concat())), "action");
     assert_eq!(actions(&[]), ["create", "modify", "delete"]);
@@ -82,21 +52,21 @@ fn calls_on_one_file_run_in_order_and_audit_lists_each_change() {
 #[test]
 fn a_change_keeps_line_ends_the_byte_order_mark_the_encoding_and_the_mode() {
     let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<u8>>();
-    let cases: [(Vec<u8>, Vec<u8>); 6] = [
+    let cases: [(Vec<u8>, Vec<u8>); 7] = [
         ("a\nb\nc".into(), "a\nB\né\nc".into()),
         ("a\r\nb\r\nc".into(), "a\r\nB\r\né\r\nc".into()),
         ("a\rb\rc".into(), "a\rB\ré\rc".into()),
         ("\u{feff}a\r\nb\r\nc".into(), "\u{feff}a\r\nB\r\né\r\nc".into()),
         (utf16("\u{feff}a\r\nb\r\nc"), utf16("\u{feff}a\r\nB\r\né\r\nc")),
         ("0\r\n1\r\na\nb\r\nc".into(), "0\r\n1\r\na\nB\r\né\r\nc".into()),
+        ("0\n1\na\nb\r\nc".into(), "0\n1\na\nB\r\né\nc".into()),
     ];
     for (before, after) in cases {
-        let rig = rig().file("edited", &before).file("written", &before);
+        let rig = obedient().file("edited", &before).file("written", &before);
         let path = |name: &str| rig.path("work space").join(name);
         fs::set_permissions(path("edited"), fs::Permissions::from_mode(0o751)).unwrap();
         let start = if before[0] == b'0' { "0\n1\n" } else { "" };
-        results(
-            &rig,
+        rig.results(
             json!([
                 edit("edited", "a\nb", "a\nB\né"),
                 write("written", &format!("{start}a\nB\né\nc"))
@@ -113,7 +83,7 @@ fn a_change_keeps_line_ends_the_byte_order_mark_the_encoding_and_the_mode() {
 
 #[test]
 fn what_may_not_or_cannot_be_changed_is_left_alone() {
-    let rig = rig().env("OPENAI_API_KEY", "sk-own-key-1234").env("XDG_CONFIG_HOME", "");
+    let rig = obedient().env("OPENAI_API_KEY", "sk-own-key-1234").env("XDG_CONFIG_HOME", "");
     let rig = rig
         .file(".git/HEAD", "x")
         .file("twice", "aaa")
@@ -135,6 +105,11 @@ fn what_may_not_or_cannot_be_changed_is_left_alone() {
         (write("../x", "x"), "outside the workspace"),
         (write("out/x", "x"), "outside the workspace"),
         (write("new/../../x", "x"), "outside the workspace"),
+        (write("~/x", "x"), "outside the workspace"),
+        (
+            json!(["write_file", {"path": "twice", "content": "x", "append": true}]),
+            "no argument \"append\"",
+        ),
         (write("dangling", "x"), "outside the workspace"),
         (write(".env", "x"), "may hold secrets"),
         (write("data/spanloom.db", "x"), "Spanloom's own"),
@@ -151,7 +126,7 @@ fn what_may_not_or_cannot_be_changed_is_left_alone() {
         (json!(["write_file", {"path": "twice"}]), "missing field `content`"),
     ];
     let results =
-        results(&rig, cases.iter().map(|case| case.0.clone()).collect(), &["--data", "data"]);
+        rig.results(cases.iter().map(|case| case.0.clone()).collect(), &["--data", "data"]);
     results
         .iter()
         .zip(&cases)
@@ -182,12 +157,12 @@ fn a_write_over_a_file_that_changed_since_it_was_read_is_refused_naming_who_chan
 
 #[test]
 fn what_an_agent_read_is_remembered_when_its_conversation_goes_on_in_another_process() {
-    let rig = rig().file("a", "first");
-    results(&rig, json!([["read_file", {"path": "a"}]]), &[]);
+    let rig = obedient().file("a", "first");
+    rig.results(json!([["read_file", {"path": "a"}]]), &[]);
     let rig = rig.file("a", "the user's");
     for change in [write("a", "x"), edit("a", "user", "x"), delete("a")] {
         assert_says(
-            &results(&rig, json!([change]), &["--conversation", "last"])[0],
+            &rig.results(json!([change]), &["--conversation", "last"])[0],
             &["someone outside Spanloom"],
         );
     }
@@ -196,13 +171,13 @@ fn what_an_agent_read_is_remembered_when_its_conversation_goes_on_in_another_pro
 
 #[test]
 fn nothing_is_changed_if_its_record_cannot_be_written() {
-    let rig = rig().file("a", "first");
+    let rig = obedient().file("a", "first");
     rig.run("start the store");
     let refuse =
         "CREATE TRIGGER full BEFORE INSERT ON writes BEGIN SELECT raise(FAIL, 'disk is full'); END";
     rig.database().execute(refuse, []).unwrap();
     assert_says(
-        &results(&rig, json!([write("a", "x")]), &[])[0],
+        &rig.results(json!([write("a", "x")]), &[])[0],
         &["record cannot be written", "disk is full"],
     );
     assert_eq!(rig.read("a").unwrap(), "first");
@@ -210,10 +185,10 @@ fn nothing_is_changed_if_its_record_cannot_be_written() {
 
 #[test]
 fn a_file_that_was_deleted_since_it_was_read_comes_back_only_once_the_agent_knows() {
-    let rig = rig().file("a", "first");
-    results(&rig, json!([["read_file", {"path": "a"}]]), &[]);
+    let rig = obedient().file("a", "first");
+    rig.results(json!([["read_file", {"path": "a"}]]), &[]);
     fs::remove_file(rig.path("work space/a")).unwrap();
-    let attempt = || results(&rig, json!([write("a", "x")]), &["--conversation", "last"]).remove(0);
+    let attempt = || rig.results(json!([write("a", "x")]), &["--conversation", "last"]).remove(0);
     assert_says(&attempt(), &["denied", "deleted by someone outside Spanloom"]);
     assert_eq!(rig.read("a"), None);
     assert_eq!(attempt(), "Created a.");

@@ -1,17 +1,18 @@
 //! `spanloom chat`: a conversation at the terminal, which goes on while helpers work.
 
+mod editor;
 mod screen;
 mod transcript;
 
 use anyhow::Result;
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, time::Instant};
 
 use self::{
     screen::{Input, Screen},
     transcript::Transcript,
 };
 use super::{
-    Options, ask,
+    Options, ask, check_allowed,
     format::{agent, count, short, tokens},
     note, on_interrupt,
     run::{describe_export, describe_model, report_export},
@@ -39,6 +40,8 @@ struct Chat {
     running: usize,
     /// The approval that the user has been shown.
     asked: Option<SpanId>,
+    /// What was begun before this cannot be an answer to it.
+    asked_at: Instant,
     /// The main agent has neither answered the last message nor handed it on.
     is_busy: bool,
     is_waiting: bool,
@@ -52,6 +55,7 @@ pub async fn chat(
     allow: Vec<String>,
 ) -> Result<()> {
     let setup = options.setup(environment, Some(options.workspace()?))?;
+    check_allowed(&setup, &allow)?;
     let (export, (notice, notices)) =
         (describe_export(setup.export.as_ref()), mpsc::unbounded_channel());
     let runtime =
@@ -74,6 +78,7 @@ pub async fn chat(
             transcript,
             running: 0,
             asked,
+            asked_at: Instant::now(),
             is_busy: false,
             is_waiting: false,
             has_ended: false,
@@ -99,8 +104,11 @@ impl Chat {
                 biased;
                 () = signal.cancelled() => break,
                 input = self.transcript.screen.read(wants_input) => match input? {
-                    Input::Line(line) if ["/quit", "/exit"].contains(&line.trim()) => break,
-                    Input::Line(line) => self.obey(&line).await?,
+                    Input::Line(line, _) if ["/quit", "/exit"].contains(&line.trim()) => break,
+                    Input::Line(line, begun) if self.is_early(&line, begun) => {
+                        self.tell("That was typed before this question came. Answer it again.")?
+                    }
+                    Input::Line(line, _) => self.obey(&line).await?,
                     Input::Interrupt if self.running == 0 => self.tell("Ctrl-D or /quit leaves.")?,
                     Input::Interrupt => self.obey("/stop").await?,
                     Input::End => self.leave()?,
@@ -111,6 +119,13 @@ impl Chat {
             self.transcript.set_prompt(self.asked.is_some())?;
         }
         self.transcript.end_answer()
+    }
+
+    fn is_early(&self, line: &str, begun: Instant) -> bool {
+        self.transcript.screen.is_interactive()
+            && self.asked.is_some()
+            && ask::ruling(line).is_some()
+            && begun < self.asked_at
     }
 
     fn hear(&mut self, event: &Event) -> Result<()> {
@@ -131,13 +146,16 @@ impl Chat {
     /// Shows one approval at a time, so that an answer can only be to the one in view.
     fn ask_next(&mut self) -> Result<()> {
         let waiting = self.runtime.approvals();
-        self.asked = self.asked.filter(|id| waiting.iter().any(|approval| approval.id == *id));
+        if self.asked.take_if(|id| waiting.iter().all(|approval| approval.id != *id)).is_some() {
+            self.asked_at = Instant::now() + ask::REACTION;
+        }
         if self.has_ended {
             waiting.iter().for_each(|approval| {
                 drop(self.runtime.decide(&approval.id.to_string(), ask::NOBODY))
             });
         } else if let Some(approval) = waiting.first().filter(|_| self.asked.is_none()) {
-            self.asked = Some(approval.id);
+            (self.asked, self.asked_at) = (Some(approval.id), self.asked_at.max(Instant::now()));
+            self.transcript.screen.forget_typed();
             self.transcript.interject(&ask::question(approval))?;
         }
         Ok(())

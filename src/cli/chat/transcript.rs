@@ -91,6 +91,7 @@ impl Transcript {
             {
                 self.note(format!("{who}: {}", text::summarise(words, 100)))?;
             }
+            What::Denied => self.note(format!("{who}: denied: {words}"))?,
             What::Ended { .. } => {
                 task = self.tasks.remove(&event.helper).unwrap_or_default();
                 self.last_cause.clone_from(words);

@@ -3,6 +3,7 @@
 use axum::{
     Json,
     extract::{Path, State},
+    http::StatusCode,
 };
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -49,6 +50,12 @@ pub async fn decide_approval(
     Path(id): Path<String>,
     Input(Answer { decision, scope }): Input<Answer>,
 ) -> Result<Json<Decided>, ApiError> {
+    if scope == Scope::Conversation && decision == Decision::Deny {
+        return Err(ApiError::new(
+            StatusCode::BAD_REQUEST,
+            "the scope conversation goes only with allow.",
+        ));
+    }
     let ruling =
         Ruling { decision, by: Decider::Api, for_conversation: scope == Scope::Conversation };
     Ok(Json(Decided { id: app.runtime.decide(&id, ruling)?, decision }))

@@ -2,6 +2,7 @@
 
 pub mod collector;
 pub mod model;
+pub mod script;
 pub mod server;
 pub mod terminal;
 

@@ -3,7 +3,7 @@
 use std::{borrow::Cow, time::Duration};
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
-use similar::{ChangeTag, TextDiff};
+use similar::TextDiff;
 
 pub const NOT_TEXT: &str = "is not UTF-8 text: it is binary, or must be saved as UTF-8";
 /// After this long, a diff settles for a rougher answer.
@@ -43,7 +43,7 @@ impl<'a> TextFile<'a> {
         }
     }
 
-    /// A line that stays keeps its end. A new one gets the file's commonest.
+    /// A line that stays or is changed keeps its end. A new one gets the file's commonest.
     fn with_line_ends(&self, text: &str) -> String {
         let ends = line_ends(&self.raw);
         let count = |kind: &&str| ends.iter().filter(|end| *end == kind).count();
@@ -56,10 +56,36 @@ impl<'a> TextFile<'a> {
             return after.replace('\n', usual);
         }
         let diff = TextDiff::configure().timeout(DIFF_TIME).diff_lines(&*before, &*after);
-        let lines = diff.iter_all_changes().filter(|line| line.tag() != ChangeTag::Delete);
-        let end = |old: Option<usize>| old.and_then(|index| ends.get(index)).unwrap_or(&usual);
-        lines.map(|line| line.value().replace('\n', end(line.old_index()))).collect()
+        let (lines, mut saved): (Vec<_>, _) =
+            (after.split_inclusive('\n').collect(), String::new());
+        for operation in diff.ops() {
+            let mut ends = operation.old_range().filter_map(|index| ends.get(index));
+            saved.extend(
+                lines[operation.new_range()]
+                    .iter()
+                    .map(|line| line.replace('\n', ends.next().unwrap_or(&usual))),
+            );
+        }
+        saved
     }
+}
+
+/// The hunks of a unified diff.
+pub fn diff(old: &[u8], new: &[u8]) -> String {
+    let shown = |content: &[u8]| match TextFile::decode(content) {
+        Some(file) => file.text().into_owned(),
+        None => format!(
+            "[{} bytes that are not text, {:.8}]\n",
+            content.len(),
+            blake3::hash(content).to_hex()
+        ),
+    };
+    let (before, after) = (shown(old), shown(new));
+    if before == after && old != new {
+        return "[only its line ends or its encoding differ]\n".into();
+    }
+    let diff = TextDiff::configure().timeout(DIFF_TIME).diff_lines(&before, &after);
+    diff.unified_diff().missing_newline_hint(false).to_string()
 }
 
 pub fn with_line_feeds(text: &str) -> Cow<'_, str> {

@@ -1,0 +1,258 @@
+//! The commands and their options.
+
+use std::path::PathBuf;
+
+use clap::{ArgGroup, Args, Parser, Subcommand};
+use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
+
+use super::serve;
+
+/// Runs a chat agent with background helpers, and records every step.
+#[derive(Parser)]
+#[command(version, after_help = "Start with `spanloom demo`: it needs no key and no network.")]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub options: Options,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Options {
+    /// The config file [default: SPANLOOM_CONFIG, else spanloom/config.toml in your config folder]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Where the record is kept [default: SPANLOOM_DATA, else spanloom in your data folder]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub data: Option<PathBuf>,
+    /// The folder that agents work in [default: the current folder; for serve, none]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub workspace: Option<PathBuf>,
+    /// An entry of [models] in the config, or a model at OPENAI_BASE_URL or a local Ollama
+    #[arg(long, global = true, value_name = "NAME")]
+    pub model: Option<String>,
+    /// Print one JSON value
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Watch three helpers work and trace a wrong figure, with no key and no network
+    Demo {
+        /// Exit at the end instead of serving the viewer
+        #[arg(long)]
+        no_serve: bool,
+        /// The viewer's address [default: 127.0.0.1:7717, or a free port]
+        #[arg(long, value_name = "ADDR")]
+        listen: Option<String>,
+    },
+    /// Run one request to its end, helpers and follow-ups included
+    Run {
+        prompt: String,
+        #[command(flatten)]
+        continued: Continued,
+        #[command(flatten)]
+        allowed: Allowed,
+    },
+    /// Talk to the agent while its helpers work
+    Chat {
+        #[command(flatten)]
+        continued: Continued,
+        #[command(flatten)]
+        allowed: Allowed,
+    },
+    /// Go on with a request that was interrupted
+    Resume {
+        /// A trace's id, the start of one, or `last`
+        trace: String,
+        #[command(flatten)]
+        allowed: Allowed,
+    },
+    /// List traces, newest first
+    Traces {
+        #[arg(long, default_value_t = 50, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+        limit: u32,
+        /// Start after this trace, to get the next page
+        #[arg(long, value_name = "TRACE")]
+        before: Option<String>,
+    },
+    /// Print a trace's call tree
+    Show {
+        /// A trace's id, the start of one, or `last`
+        trace: String,
+        /// Print this step's inputs and outputs instead
+        #[arg(long, value_name = "SPAN")]
+        at: Option<String>,
+    },
+    /// Find the helper and step that some text in an answer, a file or a note came from
+    Blame(Blame),
+    /// List the writes in the ledger, oldest first, or tell the whole story of one
+    Audit(Audit),
+    /// Take back a write, a helper's writes or a trace's, and keep what others have changed since
+    Undo(Undo),
+    /// Add, list and show the notes in the knowledge base
+    #[command(subcommand)]
+    Knowledge(Knowledge),
+    /// Check the config, and suggest settings
+    Doctor,
+    /// Serve the viewer and the API, and run the schedules
+    Serve {
+        #[arg(long, default_value = serve::USUAL_ADDRESS, value_name = "ADDR")]
+        listen: String,
+    },
+}
+
+#[derive(Args)]
+pub struct Continued {
+    /// Go on with this conversation: its id, the start of it, or `last`
+    #[arg(long, value_name = "ID")]
+    pub conversation: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Allowed {
+    /// Let this tool run where it would ask; `edits` is the three that change files
+    #[arg(long, value_name = "TOOL", value_delimiter = ',')]
+    pub allow: Vec<String>,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("source").args(["file", "note"])))]
+pub struct Blame {
+    /// A trace's id, the start of one, or `last`. With --file or --note, the text takes its place
+    #[arg(value_name = "TRACE", allow_hyphen_values = true, required_unless_present = "source")]
+    pub first: Option<String>,
+    /// The text, exactly as it stands in the answer
+    #[arg(
+        allow_hyphen_values = true,
+        required_unless_present = "source",
+        conflicts_with = "source"
+    )]
+    pub text: Option<String>,
+    /// Start from this step's output instead of the final answer
+    #[arg(long, value_name = "SPAN", conflicts_with = "source")]
+    pub at: Option<String>,
+    /// Say who wrote each line of this file, or trace some text in it
+    #[arg(long, value_name = "PATH")]
+    pub file: Option<PathBuf>,
+    /// The same for a note
+    #[arg(long, value_name = "TITLE")]
+    pub note: Option<String>,
+}
+
+/// Which writes are meant.
+#[derive(Args)]
+pub struct Writes {
+    /// This write, or those from one id to another, such as 12-17
+    #[arg(long, value_name = "ID", value_parser = ids)]
+    pub write: Option<(i64, i64)>,
+    /// The writes of this helper and those below it: its id, or with --trace its number
+    #[arg(long, value_name = "HELPER")]
+    pub helper: Option<String>,
+    /// The writes of this trace, or of `last`
+    #[arg(long, value_name = "TRACE")]
+    pub trace: Option<String>,
+}
+
+#[derive(Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub struct Audit {
+    #[command(subcommand)]
+    pub job: Option<AuditJob>,
+    #[command(flatten)]
+    pub writes: Writes,
+    /// Only those to this file or folder of the workspace
+    #[arg(long, value_name = "PATH", conflicts_with = "note")]
+    pub path: Option<PathBuf>,
+    /// Only those to this note
+    #[arg(long, value_name = "TITLE")]
+    pub note: Option<String>,
+    /// Only those from this time on: 2027-01-31, "2027-01-31 14:00" (UTC), or 7d for a week ago
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub since: Option<i64>,
+    /// Only those before this time
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub until: Option<i64>,
+    /// Show what each changed
+    #[arg(long)]
+    pub diff: bool,
+    /// Print CSV
+    #[arg(long, conflicts_with = "json")]
+    pub csv: bool,
+}
+
+#[derive(Subcommand)]
+pub enum AuditJob {
+    /// Check the ledger's chain and contents, and print its head
+    Verify {
+        /// A head that was printed or exported earlier, which the chain must pass through
+        #[arg(long, value_name = "HASH")]
+        head: Option<blake3::Hash>,
+    },
+    /// Remove a write's old and new content from the ledger, for good
+    Erase {
+        write: i64,
+        /// Do not ask
+        #[arg(long)]
+        yes: bool,
+    },
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("which").args(["write", "helper", "trace"]).multiple(true).required(true)))]
+pub struct Undo {
+    #[command(flatten)]
+    pub writes: Writes,
+    /// Show what would change, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Do not ask, even on a terminal
+    #[arg(long)]
+    pub yes: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Knowledge {
+    /// Save Markdown and text files as notes, each titled by its path without the extension
+    Add {
+        /// Files, or folders of them
+        #[arg(required = true)]
+        paths: Vec<PathBuf>,
+        /// Put this before each title, as a folder
+        #[arg(long, value_name = "PREFIX")]
+        under: Option<String>,
+    },
+    /// List the notes
+    List,
+    /// Print a note
+    Show {
+        title: String,
+        /// As this write left it. `audit --note` lists the versions
+        #[arg(long, value_name = "ID")]
+        write: Option<i64>,
+    },
+    /// Find notes, as agents do
+    Search {
+        #[arg(required = true)]
+        words: Vec<String>,
+    },
+    /// Delete a note. Its versions stay in the ledger
+    Remove { title: String },
+}
+
+fn ids(text: &str) -> Result<(i64, i64), &'static str> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let range = first.parse().ok().zip(last.parse().ok()).filter(|(first, last)| first <= last);
+    range.ok_or("expected a write's number, or two such as 12-17")
+}
+
+/// Nanoseconds since the Unix epoch.
+fn time(text: &str) -> Result<i64, &'static str> {
+    let in_utc = || TimeZone::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();
+    let ago = || Timestamp::now().checked_sub(humantime::parse_duration(text).ok()?).ok();
+    let time = text.parse().ok().or_else(in_utc).or_else(ago);
+    let nanos = time.map(|time| time.as_nanosecond().clamp(0, i64::MAX.into()) as i64);
+    nanos.ok_or(r#"expected a time such as 2027-01-31, "2027-01-31 14:00" or 7d"#)
+}

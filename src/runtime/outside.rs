@@ -1,0 +1,70 @@
+//! Running the tools that reach outside: the web's and MCP servers'.
+
+use futures_util::future::OptionFuture;
+use url::Url;
+
+use super::{agent::Agent, approvals::Caller, catalog::Entry, writes};
+use crate::{
+    config::{Permission, Subject},
+    telemetry::names,
+    tools::{
+        TOOL_TIMEOUT, ToolError,
+        mcp::{Answer, Remote},
+    },
+    types::{Body, WriteState},
+};
+
+pub async fn fetch(agent: &Agent, tool: &Entry, url: Url) -> Result<Body, ToolError> {
+    // An approval is for the host that was shown.
+    let may_follow =
+        |host: &str| match tool.policy.decide(agent.helper.is_some(), Some(Subject::Host(host))) {
+            Permission::Allow => true,
+            Permission::Ask => agent.request.allows(tool),
+            Permission::Deny => false,
+        };
+    agent.leash.tool(TOOL_TIMEOUT, agent.shared().web.fetch(url, may_follow)).await?
+}
+
+pub async fn search(caller: &Caller<'_>) -> Result<Body, ToolError> {
+    let agent = caller.agent;
+    agent.leash.tool(TOOL_TIMEOUT, agent.shared().web.search(caller.arguments.clone())).await?
+}
+
+pub async fn mcp(
+    caller: &Caller<'_>,
+    remote: &Remote,
+    permission: Permission,
+) -> Result<Body, ToolError> {
+    let (leash, span) = (&caller.agent.leash, caller.span);
+    span.set(names::MCP_METHOD, "tools/call");
+    span.set(names::TRANSPORT, if remote.server.config.url.is_some() { "tcp" } else { "pipe" });
+    let author =
+        if remote.is_read_only { None } else { Some(caller.consent(permission, None).await?) };
+    let line = leash.guard(remote.line()).await.map_err(|_| ToolError::Cancelled)??;
+    line.protocol_version().into_iter().for_each(|version| span.set(names::MCP_VERSION, version));
+
+    let write = OptionFuture::from(author.map(|author| writes::begin_call(caller, author)))
+        .await
+        .transpose()?;
+    let answer = leash.guard(line.call(caller.arguments.clone(), span.place().ids())).await;
+    let (state, result) = match answer {
+        Ok(Answer::Result(body)) => (WriteState::Applied, Ok(*body)),
+        Ok(Answer::Error(code, message)) => {
+            code.into_iter().for_each(|code| span.set(names::RPC_STATUS, code.to_string()));
+            (WriteState::Failed, Err(ToolError::Failed(message)))
+        }
+        Ok(Answer::Lost(cause)) => {
+            let advice = if write.is_some() {
+                ". Its outcome is unknown: check before you repeat it"
+            } else {
+                ""
+            };
+            (WriteState::Unknown, Err(ToolError::Failed(cause + advice)))
+        }
+        Err(_) => (WriteState::Unknown, Err(ToolError::Cancelled)),
+    };
+    if let Some(id) = write {
+        writes::note(caller, write, writes::end_call(caller, id, state).await, None);
+    }
+    result
+}

@@ -1,0 +1,178 @@
+//! `knowledge_search`, `knowledge_read` and `knowledge_write`.
+
+use std::{path::PathBuf, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use unicode_normalization::UnicodeNormalization;
+
+use super::{Edit, ToolError, edit::check_fresh, parse_arguments, spec};
+use crate::{
+    store::{Note, Reader, words},
+    types::{
+        Body, Change, FileVersion, Node, Role, ToolSpec, place_of, text, text_file::with_line_feeds,
+    },
+};
+
+const LONGEST_TITLE: usize = 300;
+const MOST_FOUND: usize = 8;
+const EXCERPTS: usize = 2;
+/// Bytes on each side of a word that was found.
+const MARGIN: usize = 160;
+
+/// A note's new text, or its removal.
+pub struct NoteEdit {
+    pub title: String,
+    pub text: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Hit {
+    pub title: String,
+    /// Its best lines.
+    pub excerpts: Vec<String>,
+    #[serde(skip)]
+    version: FileVersion,
+}
+
+#[derive(Deserialize)]
+struct Arguments {
+    title: String,
+    content: Option<String>,
+}
+
+/// Of search, read and write.
+pub fn specs() -> [ToolSpec; 3] {
+    let text = json!({"type": "string"});
+    let write = json!({"title": text, "content": text});
+    [
+        spec("knowledge_search", "Search the saved notes.", json!({"query": text}), &["query"]),
+        spec("knowledge_read", "Read a saved note.", json!({"title": text}), &["title"]),
+        spec("knowledge_write", "Save or replace a note.", write, &["title", "content"]),
+    ]
+}
+
+/// A title in the one form that it is stored and judged in.
+pub fn title(given: &str) -> Result<String, ToolError> {
+    let title = given.nfc().collect::<String>().split_whitespace().collect::<Vec<_>>().join(" ");
+    let refuse = |why: &str| Err(ToolError::Arguments(format!("the title {why}")));
+    match () {
+        () if title.is_empty() => refuse("is empty"),
+        () if title.chars().count() > LONGEST_TITLE => {
+            refuse(&format!("has more than {LONGEST_TITLE} characters"))
+        }
+        () if title.contains(char::is_control) => refuse("holds a control character"),
+        () => Ok(title),
+    }
+}
+
+pub fn title_in(arguments: &Value) -> Result<String, ToolError> {
+    title(&parse_arguments::<Arguments>(arguments.clone())?.title)
+}
+
+pub fn prepare(arguments: &Value) -> Result<Arc<dyn Edit>, ToolError> {
+    let Arguments { title: given, content } = parse_arguments(arguments.clone())?;
+    let content = content.ok_or_else(|| ToolError::Arguments("missing field `content`".into()))?;
+    Ok(Arc::new(NoteEdit { title: title(&given)?, text: Some(content) }))
+}
+
+impl Edit for NoteEdit {
+    fn target(&self) -> &str {
+        &self.title
+    }
+
+    fn place(&self) -> PathBuf {
+        place_of(None, &self.title)
+    }
+
+    fn plan(&self, reader: &Reader, known: Option<&FileVersion>) -> Result<Change, ToolError> {
+        let (title, old) = current(reader, &self.title).map_err(ToolError::no_record)?;
+        let new = self.text.as_deref().map(|text| Node::text(with_line_feeds(text)));
+        let change = Change::new(None, &title, old.map(Node::text), new);
+        check_fresh(reader, &change, known).map(|()| change)
+    }
+}
+
+/// A title as it was first spelt, and the note's text if it has one.
+pub fn current(reader: &Reader, title: &str) -> anyhow::Result<(String, Option<String>)> {
+    Ok(match reader.note(title)? {
+        Some(note) => (note.title.clone(), reader.text_of(&note)?),
+        None => (title.into(), None),
+    })
+}
+
+pub fn read(reader: &Reader, title: &str) -> Result<Body, ToolError> {
+    let missing =
+        || ToolError::Failed(format!("there is no note {title:?}. knowledge_search gives titles"));
+    let text = current(reader, title).map_err(unreadable)?.1.ok_or_else(missing)?;
+    let files = vec![FileVersion::of(place_of(None, title), Some(text.as_bytes()))];
+    let body = if text.is_empty() {
+        Body::framed(Role::Tool, "[empty note]")
+    } else {
+        Body::new(Role::Tool, text)
+    };
+    Ok(Body { files, ..body })
+}
+
+/// The best notes whose titles `permits` lets through.
+pub fn find(
+    reader: &Reader,
+    query: &str,
+    permits: impl Fn(&str) -> bool,
+) -> Result<Vec<Hit>, ToolError> {
+    let terms = words::terms(query);
+    if terms.is_empty() {
+        return Err(ToolError::Arguments("the query has no word".into()));
+    }
+    let hit = |note: Note| {
+        let text = reader.text_of(&note).map_err(unreadable)?.unwrap_or_default();
+        let version = FileVersion::of(place_of(None, &note.title), Some(text.as_bytes()));
+        Ok(Hit { excerpts: excerpts(&text, &terms), title: note.title, version })
+    };
+    reader
+        .search_notes(query, MOST_FOUND, permits)
+        .map_err(unreadable)?
+        .into_iter()
+        .map(hit)
+        .collect()
+}
+
+pub fn search(
+    reader: &Reader,
+    query: &str,
+    permits: impl Fn(&str) -> bool,
+) -> Result<Body, ToolError> {
+    let mut body = Body::new(Role::Tool, "");
+    for Hit { title, excerpts, version } in find(reader, query, permits)? {
+        body.frame(if body.text.is_empty() { "title: " } else { "\n\ntitle: " });
+        body.text.push_str(&title);
+        excerpts.iter().for_each(|line| body.text.extend(["\n  ", line]));
+        body.files.push(FileVersion { is_excerpt: true, ..version });
+    }
+    if body.text.is_empty() {
+        body.note("[no note matches]");
+    }
+    Ok(body)
+}
+
+/// The lines that hold the most of `terms`, or else the first ones.
+fn excerpts(text: &str, terms: &[String]) -> Vec<String> {
+    // The index takes "refunded" for "refunds", and so must this.
+    let stems: Vec<_> =
+        terms.iter().map(|term| text::head(term, 5.max(term.len().saturating_sub(3)))).collect();
+    let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
+    let judge = |(index, line)| {
+        let lower = str::to_lowercase(line);
+        let found: Vec<_> = stems.iter().filter_map(|stem| lower.find(stem)).collect();
+        (std::cmp::Reverse(found.len()), index, found.into_iter().min().unwrap_or_default(), line)
+    };
+    let mut lines: Vec<_> = lines.enumerate().map(judge).collect();
+    lines.sort_unstable();
+    lines.truncate(EXCERPTS);
+    lines.sort_by_key(|line| line.1);
+    lines.into_iter().map(|(.., at, line)| text::around(line, at, at + MARGIN, MARGIN)).collect()
+}
+
+fn unreadable(error: anyhow::Error) -> ToolError {
+    ToolError::Failed(format!("cannot read the knowledge base: {error}"))
+}
