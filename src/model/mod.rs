@@ -214,7 +214,7 @@ async fn read_reply(
                     .get(CONTENT_TYPE)
                     .is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
                 return match draft.has_begun()
-                    || (is_stream && !plain.trim_ascii().starts_with(b"{"))
+                    || (is_stream && !matches!(plain.trim_ascii().first(), Some(b'{' | b'<')))
                 {
                     true => draft.check_complete(),
                     false => draft.add_whole(&plain),

@@ -26,6 +26,8 @@ use crate::{
 
 /// How often a prompt that the server finds too long is shortened and sent again.
 const MOST_OVERFLOWS: u32 = 3;
+/// A guess at a helper's result.
+const RESULT_TOKENS: u64 = 200;
 
 /// The main agent for the length of a turn, or a helper.
 pub struct Agent {
@@ -102,20 +104,16 @@ impl Agent {
     }
 
     async fn step(&mut self, span: &Span) -> Result<Option<Pause>, Stop> {
+        self.shared().recorder.keep_pace().await.map_err(Stop::failed)?;
+        self.read_results(span);
         let last = self.nearest_limit();
         if last.is_some() && !self.team.is_empty() {
             if !self.await_team().await {
                 return Ok(Some(Pause::Yielded));
             }
             self.leash.work().await?;
+            self.read_results(span);
         }
-        let shared = self.request.shared.clone();
-        shared.recorder.keep_pace().await.map_err(Stop::failed)?;
-        let helpers = shared.recorder.together(|| {
-            control::fetch_results(self);
-            self.history.read_results(&self.team, false)
-        });
-        helpers.iter().for_each(|helper| span.link(helper));
         // A first call needs room for a second only if it can be had.
         match (self.tally.iterations, &last) {
             (0, _) => self.set_aside(2, false).or_else(|_| self.set_aside(1, false))?,
@@ -133,6 +131,14 @@ impl Agent {
         let answered = answered.await;
         end(iteration, &answered);
         self.conclude(answered?, last)
+    }
+
+    fn read_results(&mut self, span: &Span) {
+        let helpers = self.history.recorder().together(|| {
+            control::fetch_results(self);
+            self.history.read_results(&self.team, false)
+        });
+        helpers.iter().for_each(|helper| span.link(helper));
     }
 
     async fn take_up(
@@ -234,7 +240,9 @@ impl Agent {
     /// Makes sure that the budget has room for this many more prompts like the present one.
     fn set_aside(&mut self, calls: u64, to_sum_up: bool) -> Result<(), Stop> {
         let size = self.history.window.into_iter().fold(self.history.size(), u64::min);
-        let (spent, tokens) = (self.tally.usage.charged(), calls * size);
+        // Each is longer than the one before, and gets the results that are still to come.
+        let growth = size / 2 + self.team.helpers().len() as u64 * RESULT_TOKENS;
+        let (spent, tokens) = (self.tally.usage.charged(), calls * size + (calls - 1) * growth);
         if let Some(Limit { most, setting }) = &self.brief.max_tokens
             && spent > 0
             && spent + tokens > *most

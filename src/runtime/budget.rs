@@ -45,9 +45,11 @@ struct Used {
     usd: f64,
     /// The sum of the helpers' reserves.
     reserved: Amount,
+    /// What helpers must leave for the main agent's next call, however small the budget.
+    for_main: Amount,
 }
 
-/// What is kept for an agent's next calls, from other helpers. The main agent's share needs none.
+/// What is kept for an agent's next calls, from other helpers.
 pub struct Reserve {
     budget: Arc<Budget>,
     is_helper: bool,
@@ -83,6 +85,7 @@ impl Budget {
             tokens: spent.charged() as f64,
             usd: spent.cost_usd.unwrap_or_default(),
             reserved: Amount { tokens: 0.0, usd: Some(0.0) },
+            for_main: Amount::default(),
         };
         Self { limits, day, used: Mutex::new(used) }
     }
@@ -95,7 +98,7 @@ impl Budget {
                 "this request has used all its {most} helpers (budget.max_helpers)"
             ));
         }
-        self.judge(&used, Amount::default(), HELPERS_SHARE).map_err(|stop| stop.reason)?;
+        self.judge_helper(&used, Amount::default(), HELPERS_SHARE).map_err(|stop| stop.reason)?;
         used.helpers += 1;
         Ok(used.helpers)
     }
@@ -112,7 +115,13 @@ impl Budget {
         is_last: bool,
     ) -> Result<Claim<'_>, Stop> {
         let mut used = self.used();
-        self.judge(&used, amount, if reserve.is_helper { SUMMING_UP_SHARE } else { 1.0 })?;
+        if reserve.is_helper {
+            self.judge_helper(&used, amount, SUMMING_UP_SHARE)?;
+        } else {
+            self.judge(&used, amount, 1.0)?;
+            // Twice this one, since it will hold the helpers' results too.
+            used.for_main = amount.plus(amount, 1.0);
+        }
         self.shift(&mut used, amount, 1.0);
         reserve.replace(&mut used, if is_last { Amount::default() } else { amount });
         Ok(Claim { budget: self, amount })
@@ -133,6 +142,11 @@ impl Budget {
             used.usd += sign * usd;
             self.day.today().claimed += sign * usd;
         }
+    }
+
+    fn judge_helper(&self, used: &Used, amount: Amount, share: f64) -> Result<(), Stop> {
+        self.judge(used, amount, share)?;
+        self.judge(used, amount.plus(used.for_main, 1.0), 1.0)
     }
 
     fn judge(&self, used: &Used, amount: Amount, share: f64) -> Result<(), Stop> {
@@ -172,14 +186,14 @@ impl Reserve {
     pub fn set(&mut self, amount: Amount, to_sum_up: bool) -> Result<(), Stop> {
         let budget = self.budget.clone();
         let mut used = budget.used();
-        let (needed, share) = match (self.is_helper, to_sum_up) {
-            (false, _) => (amount, 1.0),
-            (true, true) => (amount, SUMMING_UP_SHARE),
+        match (self.is_helper, to_sum_up) {
+            (false, _) => budget.judge(&used, amount, 1.0)?,
+            (true, true) => budget.judge_helper(&used, amount, SUMMING_UP_SHARE)?,
             (true, false) => {
-                (amount.plus(used.reserved, 1.0).plus(self.amount, -1.0), HELPERS_SHARE)
+                let needed = amount.plus(used.reserved, 1.0).plus(self.amount, -1.0);
+                budget.judge_helper(&used, needed, HELPERS_SHARE)?
             }
-        };
-        budget.judge(&used, needed, share)?;
+        }
         self.replace(&mut used, amount);
         Ok(())
     }

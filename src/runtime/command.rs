@@ -15,7 +15,7 @@ use crate::{
     ledger::Made,
     telemetry::names,
     tools::{ChangeSet, Ending, Ran, ToolError},
-    types::{Action, Author, Body, Change, Role, WriteKind, WriteState, text},
+    types::{Action, Author, Body, Change, Role, What, WriteKind, WriteState, text},
 };
 
 /// How many changes a model is told of by name, and an operator.
@@ -39,6 +39,12 @@ pub async fn run(
             ));
         }
         Sandbox::None => {
+            if caller.agent.request.allows(caller.tool) {
+                caller.agent.emit(
+                    "this command runs unconfined. `spanloom doctor` says why",
+                    What::Warning,
+                );
+            }
             let warning = "[it runs unconfined, so it can do all that you can]".into();
             let author = caller.consent(Permission::Ask, Some(warning)).await?;
             Some((writes::begin_call(caller, author.clone()).await?, author))

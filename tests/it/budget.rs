@@ -190,3 +190,17 @@ fn the_daily_limit_holds_a_model_without_a_price_whose_server_states_costs() {
         (0..8).map(|_| server.ask(&server.conversation(), "go")["status"].clone()).collect();
     assert_eq!(statuses[6..], ["completed", "budget_exhausted"]);
 }
+
+#[test]
+fn a_main_agent_that_keeps_delegating_still_gets_to_sum_up() {
+    for most in [10_000, 20_000, 50_000] {
+        let rig = Rig::new(|asked| match asked.is_helper() {
+            _ if asked.body["tool_choice"] == "none" => say("summed up"),
+            true => call("list_files", json!({})),
+            false => delegate(["a", "b", "c"], true),
+        });
+        let rig = rig.config(&format!("[budget]\nmax_tokens = {most}"));
+        assert_eq!(rig.run("go")["answer"], "summed up", "{most}");
+        assert!(spent(&rig) <= most);
+    }
+}

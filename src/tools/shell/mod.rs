@@ -105,6 +105,14 @@ impl Shell {
                 Ok(all.find(|&it| self.probe(it).is_ok()).unwrap_or(Sandbox::None))
             }
         };
+        if self.sandbox.get().is_none() {
+            // A full disk must not pass for a system that cannot confine commands.
+            let room = Stage::new(&self.store)
+                .and_then(|stage| fs::write(stage.folder("probe")?.join("room"), [0; 1 << 16]));
+            room.map_err(|error| {
+                format!("cannot make a private view in the data folder: {error}")
+            })?;
+        }
         self.sandbox.get_or_init(choose).clone()
     }
 
