@@ -1,15 +1,16 @@
 //! Which write each line of a file or note comes from.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
 use serde::Serialize;
-use similar::{ChangeTag, TextDiff};
+use similar::{DiffTag, TextDiff};
 
+use super::matching::Needle;
 use crate::{
     store::Reader,
     types::{
-        Node, Write,
+        Author, Node, Write, hash_of,
         text_file::{DIFF_TIME, TextFile},
     },
 };
@@ -21,75 +22,141 @@ pub struct Line {
     /// Null for an outside edit: a line that is not from the ledger.
     pub write: Option<i64>,
     pub outside: bool,
+    /// That write's content is erased, so the line may be from a later change.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub in_doubt: bool,
     #[serde(flatten)]
-    pub author: Option<crate::types::Author>,
+    pub author: Option<Author>,
 }
+
+/// A line's write. `None` for an outside edit.
+type Source = Option<i64>;
 
 /// A text, as writes and outside edits change it.
 #[derive(Default)]
-pub struct Lines {
+pub(super) struct Lines<'a> {
     texts: Vec<String>,
-    writes: Vec<Option<i64>>,
-    /// Where the lines came from that writes took out, for when an undo brings them back.
-    removed: HashMap<String, Option<i64>>,
+    sources: Vec<Source>,
+    /// With this, a line that is reworded keeps its source for as long as it holds the needle.
+    needle: Option<&'a Needle>,
+    /// For when an undo brings them back: single lines, and whole versions by their hash.
+    removed: HashMap<String, Source>,
+    restorable: HashMap<String, Option<Vec<Source>>>,
+    erased: HashSet<i64>,
+    /// The erased write that has changed the text in some way that is not known yet.
+    unseen: Source,
 }
 
-impl Lines {
+impl<'a> Lines<'a> {
+    pub fn new(versions: &[Write], needle: Option<&'a Needle>) -> Self {
+        let restored =
+            versions.iter().filter(|it| !it.undoes.is_empty()).flat_map(|it| it.new_hash.clone());
+        Self { needle, restorable: restored.map(|hash| (hash, None)).collect(), ..Self::default() }
+    }
+
     /// Goes on to the text that `write` left.
     pub fn follow(&mut self, reader: &Reader, write: &Write) -> Result<()> {
-        if let Some([old, new]) = reader.nodes(write)? {
+        if let Some(old) = reader.node(write, false)? {
             self.change_to(&text_of(old.as_ref()), None);
-            self.change_to(&text_of(new.as_ref()), Some(write));
+            let hash = old.map(|old| hash_of(&old.content)).unwrap_or_default();
+            self.restorable.entry(hash).and_modify(|sources| *sources = Some(self.sources.clone()));
         }
+        let Some(new) = reader.node(write, true)? else {
+            self.erased.insert(write.id);
+            self.unseen.get_or_insert(write.id);
+            return Ok(());
+        };
+        self.change_to(&text_of(new.as_ref()), Some(write));
+        let restored = write.new_hash.as_ref().and_then(|hash| self.restorable.get(hash)?.clone());
+        self.sources = restored
+            .filter(|_| !write.undoes.is_empty())
+            .unwrap_or(std::mem::take(&mut self.sources));
         Ok(())
     }
 
     pub fn has_line_of(&self, write: &Write) -> bool {
-        self.writes.contains(&Some(write.id))
+        self.sources.contains(&Some(write.id))
     }
 
     fn change_to(&mut self, text: &str, write: Option<&Write>) {
+        let new = self.unseen.take().or(write.map(|write| write.id));
         let (before, after): (Vec<&str>, Vec<&str>) =
             (self.texts.iter().map(String::as_str).collect(), text.lines().collect());
         if before == after {
             return;
         }
         let diff = TextDiff::configure().timeout(DIFF_TIME).diff_slices(&before, &after);
-        let (mut writes, mut removed) = (Vec::with_capacity(after.len()), Vec::new());
-        for change in diff.iter_all_changes() {
-            let earlier = change.old_index().and_then(|index| self.writes[index]);
-            let restored = write
-                .filter(|it| !it.undoes.is_empty())
-                .and_then(|_| self.removed.get(change.value()));
-            match change.tag() {
-                ChangeTag::Equal => writes.push(earlier),
-                ChangeTag::Insert => {
-                    writes.push(restored.copied().unwrap_or(write.map(|it| it.id)))
-                }
-                ChangeTag::Delete => removed.push((change.value().to_owned(), earlier)),
+        let changed = diff.ops().iter().filter(|operation| operation.tag() != DiffTag::Equal);
+        let gone = changed.flat_map(|operation| operation.old_range());
+        let mut moved: HashMap<_, _> =
+            gone.map(|index| (before[index].to_owned(), self.sources[index])).collect();
+        let holds = |line: &str| self.needle.is_some_and(|needle| needle.in_text(line).is_some());
+        let mut sources = Vec::with_capacity(after.len());
+        for operation in diff.ops() {
+            if operation.tag() == DiffTag::Equal {
+                sources.extend(&self.sources[operation.old_range()]);
+                continue;
+            }
+            let mut reworded = operation.old_range().filter(|&index| holds(before[index]));
+            for line in &after[operation.new_range()] {
+                let kept = moved
+                    .remove(*line)
+                    .or_else(|| Some(self.sources[holds(line).then(|| reworded.next())??]));
+                let restored = write
+                    .filter(|it| !it.undoes.is_empty())
+                    .and_then(|_| self.removed.get(*line).copied());
+                sources.push(kept.or(restored).unwrap_or(new));
             }
         }
-        self.removed.extend(removed);
-        (self.texts, self.writes) = (after.into_iter().map(String::from).collect(), writes);
+        self.removed.extend(moved);
+        (self.texts, self.sources) = (after.into_iter().map(String::from).collect(), sources);
     }
 }
 
-/// The lines of `now`, which is what the target of `versions` holds today.
-pub fn lines(reader: &Reader, versions: &[Write], now: &str) -> Result<Vec<Line>> {
-    let mut lines = Lines::default();
-    versions.iter().try_for_each(|write| lines.follow(reader, write))?;
+/// The writes behind what a file, or with no `workspace` a note, holds: oldest first, and under its
+/// earlier names if a command moved it.
+pub fn history(reader: &Reader, workspace: Option<&str>, target: &str) -> Result<Vec<Write>> {
+    let (mut history, mut pending) = (Vec::new(), reader.versions(workspace, target)?);
+    while let Some(write) = pending.pop() {
+        match reader.other_half_of_move(&write)?.filter(|_| write.new_hash.is_some()) {
+            Some(removal) => {
+                pending = reader.versions(workspace, &removal.target)?;
+                pending.retain(|earlier| earlier.id < removal.id);
+            }
+            None => history.push(write),
+        }
+    }
+    history.reverse();
+    Ok(history)
+}
+
+/// The lines of `now`, which is what `history` has led to.
+pub fn lines(reader: &Reader, history: &[Write], now: &str) -> Result<Vec<Line>> {
+    trace(reader, history, now, None)
+}
+
+pub(super) fn trace(
+    reader: &Reader,
+    history: &[Write],
+    now: &str,
+    needle: Option<&Needle>,
+) -> Result<Vec<Line>> {
+    let mut lines = Lines::new(history, needle);
+    history.iter().try_for_each(|write| lines.follow(reader, write))?;
     lines.change_to(now, None);
-    let authors: HashMap<_, _> = versions.iter().map(|write| (write.id, &write.author)).collect();
-    let describe = |(index, (text, write)): (usize, (String, Option<i64>))| {
-        let author = write.map(|id| authors[&id].clone());
-        Line { line: index + 1, text, write, outside: write.is_none(), author }
+    let authors: HashMap<_, _> = history.iter().map(|write| (write.id, &write.author)).collect();
+    let describe = |(index, (text, write)): (usize, (String, Source))| {
+        let (author, in_doubt) = (
+            write.map(|id| authors[&id].clone()),
+            write.is_some_and(|id| lines.erased.contains(&id)),
+        );
+        Line { line: index + 1, text, write, outside: write.is_none(), in_doubt, author }
     };
-    Ok(lines.texts.into_iter().zip(lines.writes).enumerate().map(describe).collect())
+    Ok(lines.texts.into_iter().zip(lines.sources).enumerate().map(describe).collect())
 }
 
 /// Empty for what is not text.
 pub(super) fn text_of(node: Option<&Node>) -> String {
-    node.and_then(|node| TextFile::decode(&node.content))
-        .map(|file| file.text().into())
-        .unwrap_or_default()
+    let file = node.and_then(|node| TextFile::decode(&node.content));
+    file.map(|file| file.text().into()).unwrap_or_default()
 }

@@ -9,6 +9,6 @@ mod writes;
 
 pub use blame::{Blame, Confidence, Hop, Origin, Verdict, blame};
 pub use detail::{StepDetail, StepEvent, StepMessage, detail};
-pub use lines::{Line, lines};
+pub use lines::{Line, history, lines};
 pub use tree::{Step, Tree, helpers, tree};
-pub use writes::{Depth, Entry, Story, TextBlame, blame_text, entries, family};
+pub use writes::{Depth, Entry, Reading, Story, TextBlame, blame_text, entries, family};

@@ -16,8 +16,7 @@ use crate::{
     store::Reader,
     telemetry::names,
     types::{
-        Kind, Node, NotFound, SetupError, SpanId, SpanRecord, TraceId, Write, WriteKind, diff,
-        timestamp,
+        Kind, NotFound, SetupError, SpanId, SpanRecord, TraceId, Write, WriteKind, diff, timestamp,
     },
 };
 
@@ -39,7 +38,10 @@ pub struct Story {
     pub instructions: Vec<Instruction>,
     /// When its approval was given.
     pub approved_at: Option<String>,
+    /// Those that were shown its version, or a later one that kept some of its lines.
     pub readers: Vec<Reading>,
+    /// Those that were shown another version while it stood, which may say the same in other words.
+    pub other_readers: Vec<Reading>,
 }
 
 #[derive(Serialize)]
@@ -50,7 +52,7 @@ pub struct Instruction {
     pub text: String,
 }
 
-/// A call that showed a model the write's version, or a later one that kept some of its lines.
+/// A call that showed a model a write's target.
 #[derive(Serialize)]
 pub struct Reading {
     pub at: String,
@@ -60,16 +62,16 @@ pub struct Reading {
     pub helper_number: Option<u32>,
     pub iteration: Option<u32>,
     pub tool: String,
-    /// The write that made the version it saw.
-    pub version: i64,
+    /// The write that made the version it saw. Null if that was an outside edit.
+    pub version: Option<i64>,
 }
 
 /// What `spanloom blame --file` and `--note` print for some text.
 #[derive(Serialize)]
 pub struct TextBlame {
-    /// Those that hold the text.
+    /// Those that hold the text, each with the write that brought the text to it.
     pub lines: Vec<Line>,
-    /// The write that brought it in. Null if it is an outside edit.
+    /// The earliest of those writes. Null if all are outside edits.
     pub write: Option<Entry>,
     /// Absent unless an agent made that write.
     #[serde(flatten)]
@@ -88,7 +90,9 @@ pub fn entries(reader: &Reader, writes: Vec<Write>, depth: Depth) -> Result<Vec<
     let undone = reader.undone()?;
     let entry = |write: Write| {
         let diff = (depth >= Depth::Diff).then(|| diff_of(reader, &write)).transpose()?;
-        let story = (depth == Depth::Story).then(|| story(reader, &write)).transpose()?;
+        let story = (depth == Depth::Story)
+            .then(|| story(reader, &write, undone.get(&write.id).copied()))
+            .transpose()?;
         Ok(Entry { undone_by: undone.get(&write.id).copied(), diff, story, write })
     };
     writes.into_iter().map(entry).collect()
@@ -110,43 +114,17 @@ pub fn blame_text(reader: &Reader, versions: &[Write], now: &str, text: &str) ->
     if text.trim().is_empty() {
         return Err(SetupError("the text to blame is empty.".into()).into());
     }
-    let needle = Needle::new(text.trim());
-    let holds = |text: &str| needle.in_text(text).is_some();
-    if !holds(now) {
-        return Err(NotFound(format!(
-            "it does not hold {text:?}. `spanloom audit --diff` shows what it held before."
-        ))
-        .into());
+    if Needle::new(text.trim()).in_text(now).is_none() {
+        let advice = "`spanloom audit --diff` shows what it held before";
+        return Err(NotFound(format!("it does not hold {text:?}. {advice}.")).into());
     }
-    let mut lines = lines::lines(reader, versions, now)?;
-    lines.retain(|line| holds(&line.text));
-
-    // Not the last to touch its line, which may only have moved it, but the one that brought it in.
-    let (undone, mut source) = (reader.undone()?, None);
-    for write in
-        versions.iter().rev().filter(|it| it.undoes.is_empty() && !undone.contains_key(&it.id))
-    {
-        let Some(nodes) = reader.nodes(write)? else { break };
-        match nodes.map(|node| holds(&text_of(node.as_ref()))) {
-            [true, true] => continue,
-            [false, true] => source = Some(write),
-            [_, false] => {}
-        }
-        break;
-    }
-    // Or it stood elsewhere in the text before, and a write added it here.
-    let source = source.or_else(|| {
-        let adds = |write: &&Write| {
-            let count = |node: Option<Node>| {
-                text_of(node.as_ref()).lines().filter(|line| holds(line)).count()
-            };
-            reader.nodes(write).ok().flatten().is_some_and(|[old, new]| count(old) < count(new))
-        };
-        versions
-            .iter()
-            .filter(|write| lines.iter().any(|line| line.write == Some(write.id)))
-            .find(adds)
-    });
+    // Of several lines, the longest says the most.
+    let text = text.lines().map(str::trim).max_by_key(|line| line.len()).unwrap_or_default();
+    let needle = Needle::new(text);
+    let mut lines = lines::trace(reader, versions, now, Some(&needle))?;
+    lines.retain(|line| needle.in_text(&line.text).is_some());
+    let first = lines.iter().filter_map(|line| line.write).min();
+    let source = versions.iter().find(|write| Some(write.id) == first);
     let step = source.and_then(|write| write.author.trace_id.zip(write.author.span_id));
     Ok(TextBlame {
         lines,
@@ -167,9 +145,12 @@ fn diff_of(reader: &Reader, write: &Write) -> Result<String> {
     })
 }
 
-fn story(reader: &Reader, write: &Write) -> Result<Story> {
-    let mut story =
-        Story { instructions: Vec::new(), approved_at: None, readers: readers(reader, write)? };
+fn story(reader: &Reader, write: &Write, undone_by: Option<i64>) -> Result<Story> {
+    let (readers, mut other_readers) = readers(reader, write)?;
+    if let Some(undo) = undone_by.map(|id| reader.write(id)).transpose()? {
+        other_readers.retain(|reading| reading.at < undo.at);
+    }
+    let mut story = Story { instructions: Vec::new(), approved_at: None, readers, other_readers };
     let Some(trace_id) = write.author.trace_id else { return Ok(story) };
     let approval = write.author.approval.map(|id| reader.span(trace_id, id)).transpose()?;
     story.approved_at = approval.and_then(|span| span.ended_at).map(timestamp);
@@ -193,29 +174,47 @@ fn story(reader: &Reader, write: &Write) -> Result<Story> {
     Ok(story)
 }
 
-fn readers(reader: &Reader, write: &Write) -> Result<Vec<Reading>> {
-    let (mut lines, mut tainted) = (Lines::default(), HashMap::new());
-    let versions = reader.versions(write.workspace.as_deref(), &write.target)?;
-    for version in versions.iter().skip_while(|version| version.id != write.id) {
+/// Those that certainly saw some of a write, and the others, under each name that its file has had.
+fn readers(reader: &Reader, write: &Write) -> Result<(Vec<Reading>, Vec<Reading>)> {
+    let (mut versions, mut names) = (Vec::new(), vec![write.clone()]);
+    'names: while let Some(start) = names.last().cloned() {
+        for version in reader.versions(start.workspace.as_deref(), &start.target)? {
+            match reader.other_half_of_move(&version)? {
+                Some(arrival) if version.id > start.id && version.new_hash.is_none() => {
+                    names.push(arrival);
+                    continue 'names;
+                }
+                _ if version.id > start.id || version.id == write.id => versions.push(version),
+                _ => {}
+            }
+        }
+        break;
+    }
+    // For each hash: the write that made it, and whether it holds a line of this one.
+    let (mut lines, mut known) = (Lines::new(&versions, None), HashMap::new());
+    for version in &versions {
         lines.follow(reader, version)?;
-        if version.id == write.id || lines.has_line_of(write) {
-            tainted.entry(version.new_hash.clone()).or_insert(version.id);
+        let is_tainted = version.id == write.id || lines.has_line_of(write);
+        known.entry(version.new_hash.clone()).or_insert((version.id, is_tainted));
+    }
+
+    let (mut certain, mut others) = (Vec::new(), Vec::new());
+    for name in &names {
+        for (span, hash) in reader.readings(name)? {
+            let (version, is_tainted) = known.get(&Some(hash)).copied().unzip();
+            let helper = span.helper.map(|id| reader.span(span.trace_id, id)).transpose()?;
+            let reading = Reading {
+                at: timestamp(span.started_at),
+                trace_id: span.trace_id,
+                span_id: span.span_id,
+                helper: span.helper,
+                helper_number: helper.and_then(|helper| helper.attribute(names::HELPER_NUMBER)),
+                iteration: span.iteration,
+                tool: span.name.trim_start_matches("execute_tool ").into(),
+                version,
+            };
+            if is_tainted == Some(true) { certain.push(reading) } else { others.push(reading) }
         }
     }
-    let mut readers = Vec::new();
-    for (span, hash) in reader.readings(write)? {
-        let Some(&version) = tainted.get(&Some(hash)) else { continue };
-        let helper = span.helper.map(|id| reader.span(span.trace_id, id)).transpose()?;
-        readers.push(Reading {
-            at: timestamp(span.started_at),
-            trace_id: span.trace_id,
-            span_id: span.span_id,
-            helper: span.helper,
-            helper_number: helper.and_then(|helper| helper.attribute(names::HELPER_NUMBER)),
-            iteration: span.iteration,
-            tool: span.name.trim_start_matches("execute_tool ").into(),
-            version,
-        });
-    }
-    Ok(readers)
+    Ok((certain, others))
 }

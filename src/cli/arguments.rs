@@ -191,9 +191,12 @@ pub enum AuditJob {
         #[arg(long, value_name = "HASH")]
         head: Option<blake3::Hash>,
     },
-    /// Remove a write's old and new content from the ledger, for good
+    /// Remove the content that a write wrote or deleted from the store, for good
     Erase {
         write: i64,
+        /// Erase what it replaced instead
+        #[arg(long)]
+        old: bool,
         /// Do not ask
         #[arg(long)]
         yes: bool,

@@ -31,7 +31,7 @@ pub fn audit(options: &Options, audit: Audit) -> Result<()> {
     let Audit { job, writes, path, note, since, until, diff, csv } = audit;
     match job {
         Some(AuditJob::Verify { head }) => return verify(options, head.map(|it| it.to_string())),
-        Some(AuditJob::Erase { write, yes }) => return erase(options, write, yes),
+        Some(AuditJob::Erase { write, old, yes }) => return erase(options, write, old, yes),
         None => {}
     }
     let (reader, here) = (options.ledger()?, options.workspace()?);
@@ -41,12 +41,15 @@ pub fn audit(options: &Options, audit: Audit) -> Result<()> {
         _ => Depth::Listed,
     };
     let filter = WriteFilter {
-        path: path.map(|path| options.target(&path)).transpose()?,
+        path: path.map(|path| options.target(&path, false)).transpose()?,
         note: note.map(|title| knowledge::title(&title)).transpose()?,
         since,
         until,
         ..options.filter(&reader, writes)?
     };
+    if let Some(title) = &filter.note {
+        reader.note(title)?.ok_or_else(|| super::knowledge::no_note(title))?;
+    }
     let entries = analysis::entries(&reader, reader.writes(&filter)?, depth)?;
     if csv {
         return Ok(io::stdout().write_all(&spreadsheet(&entries, depth >= Depth::Diff)?)?);
@@ -136,17 +139,19 @@ fn verify(options: &Options, known: Option<String>) -> Result<()> {
     }
 }
 
-fn erase(options: &Options, id: i64, yes: bool) -> Result<()> {
+fn erase(options: &Options, id: i64, old: bool, yes: bool) -> Result<()> {
     let write = options.ledger()?.write(id)?;
     match (yes, ask::is_attended()) {
         (true, _) => {}
         (_, true) => ask::confirm(&format!(
-            "Erase the contents of write {id}, to {:?}, for good?",
+            "Erase this content of {:?} for good? No write that has it can be undone then.",
             write.target
         ))?,
         _ => return Err(SetupError("erasing cannot be undone. Add --yes.".into()).into()),
     }
-    let tombstone = Ledger::open(&options.store()?)?.pen(|| true)?.erase(id)?;
+    let tombstone = Ledger::open(&options.store()?)?
+        .pen(|| true)?
+        .erase(id, !old && write.new_hash.is_some())?;
     options.print(&json!({"write": id, "tombstone": tombstone}), |_| {
         format!("Erased; write {tombstone} is its tombstone. The file, other versions and the messages of traces may still hold the text.")
     })

@@ -26,7 +26,7 @@ pub fn blame(options: &Options, Blame { first, text, at, file, note }: Blame) ->
     let (reader, here) = (options.ledger()?, options.workspace()?);
     let (versions, name, now) = match file {
         Some(path) => {
-            let (workspace, target) = options.target(&path)?;
+            let (workspace, target) = options.target(&path, true)?;
             let advice = "`spanloom audit --path` shows what became of a file";
             let content = fs::read(Path::new(&workspace).join(&target)).map_err(|error| {
                 NotFound(format!("cannot read {}: {error}. {advice}.", path.display()))
@@ -35,7 +35,7 @@ pub fn blame(options: &Options, Blame { first, text, at, file, note }: Blame) ->
                 .with_context(|| format!("{target} {NOT_TEXT}."))?
                 .text()
                 .into_owned();
-            (reader.versions(Some(&workspace), &target)?, target, now)
+            (analysis::history(&reader, Some(&workspace), &target)?, target, now)
         }
         None => {
             let (title, now) =
@@ -58,7 +58,10 @@ pub fn blame(options: &Options, Blame { first, text, at, file, note }: Blame) ->
             table(lines),
             write.as_ref().map_or_else(outside, |entry| writes::story(entry, &here)),
         ];
-        parts.extend(blame.iter().map(|blame| report::blame(blame, &text, "write")));
+        if lines.iter().any(|line| line.write != lines[0].write) {
+ parts.insert(1, "The text has more than one source. The earliest write follows; give more of a line for another.".into());
+ }
+ parts.extend(blame.iter().map(|blame| report::blame(blame, &text, "write")));
         parts.join("\n\n").trim_start_matches('\n').into()
     })
 }
@@ -68,7 +71,8 @@ fn table(lines: &[Line]) -> String {
         Some((id, author)) => {
             let step =
                 author.span_id.map_or(author.tool.clone(), |span| format!("step {}", short(span)));
-            format!("write {id}  {}  {step}", writes::who(author))
+            let doubt = if line.in_doubt { "  [erased, so it may be a later one]" } else { "" };
+            format!("write {id}  {}  {step}{doubt}", writes::who(author))
         }
         None => "outside edit".into(),
     };

@@ -6,6 +6,7 @@ use std::sync::{
 };
 
 use anyhow::Result;
+use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 pub struct Interrupt {
@@ -22,15 +23,9 @@ impl Interrupt {
 }
 
 pub fn on_interrupt() -> Result<Interrupt> {
-    #[cfg(unix)]
-    let mut is_next_sigterm = {
-        use tokio::signal::unix::{SignalKind, signal};
-        let (mut interrupt, mut terminate) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        async move || tokio::select! { _ = interrupt.recv() => false, _ = terminate.recv() => true }
-    };
-    #[cfg(not(unix))]
-    let is_next_sigterm = async || tokio::signal::ctrl_c().await.is_err();
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut is_next_sigterm = async move || tokio::select! { _ = interrupt.recv() => false, _ = terminate.recv() => true };
 
     let interrupt = Interrupt { token: CancellationToken::new(), by_sigterm: Arc::default() };
     let (token, by_sigterm) = (interrupt.token.clone(), interrupt.by_sigterm.clone());

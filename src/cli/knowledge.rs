@@ -63,7 +63,7 @@ pub fn knowledge(options: &Options, job: Knowledge) -> Result<()> {
                 version.workspace.is_none() && version.target == note.title,
                 NotFound(format!("write {} is not to that note.", version.id))
             );
-            let [_, new] = reader.nodes(&version)?.context("its content has been erased.")?;
+            let new = reader.node(&version, true)?.context("its content has been erased.")?;
             let content = String::from_utf8(new.ok_or_else(|| no_note(&title))?.content)?;
             options.print(
                 &json!({"title": note.title, "write": version.id, "content": content}),

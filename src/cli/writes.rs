@@ -11,7 +11,7 @@ use super::{
     report::indent,
 };
 use crate::{
-    analysis::{self, Entry},
+    analysis::{self, Entry, Reading},
     ledger,
     store::{Reader, WriteFilter},
     types::{Author, Decider, NotFound, SetupError, Write, WriteKind, WriteState, text::summarise},
@@ -58,10 +58,15 @@ impl Options {
     }
 
     /// The workspace and a path in it, as the ledger names them. The file may be gone.
-    pub(super) fn target(&self, given: &Path) -> Result<(String, String), SetupError> {
+    pub(super) fn target(
+        &self,
+        given: &Path,
+        through_link: bool,
+    ) -> Result<(String, String), SetupError> {
         let workspace = self.workspace()?;
         let whole = workspace.join(given);
-        let real = whole.ancestors().find_map(|known| {
+        let is_link = !through_link && whole.is_symlink() && !whole.is_dir();
+        let real = whole.ancestors().skip(usize::from(is_link)).find_map(|known| {
             Some(known.canonicalize().ok()?.join(whole.strip_prefix(known).ok()?))
         });
         let inside = real.as_deref().and_then(|real| real.strip_prefix(&workspace).ok());
@@ -150,33 +155,31 @@ pub fn story(entry: &Entry, here: &Path) -> String {
     lines.extend(facts.iter().map(|(name, fact)| format!("  {name:8}  {fact}")));
     lines.extend(entry.diff.iter().map(|diff| format!("\n{}", indent(diff))));
     if let Some(story) = story.filter(|_| matches!(kind, WriteKind::File | WriteKind::Note)) {
-        lines.push(
-            if story.readers.is_empty() {
-                "\nNo agent has read it since."
-            } else {
-                "\nRead since by:"
-            }
-            .into(),
-        );
-        lines.extend(story.readers.iter().map(|read| {
-            let (helper, helper_number, iteration) =
-                (read.helper, read.helper_number, read.iteration);
-            let who = who(&Author { helper, helper_number, iteration, ..Author::default() });
-            let later = if read.version == *id {
-                String::new()
-            } else {
-                format!(", as write {} left it", read.version)
-            };
-            format!(
-                "  {}  trace {}  step {}  {who}, with {}{later}",
-                time(&read.at),
-                short(read.trace_id),
-                short(read.span_id),
-                read.tool
-            )
-        }));
+        let heading = if story.readers.is_empty() {
+            "No agent's read or search has shown it since."
+        } else {
+            "Read since by:"
+        };
+        lines.push(format!("\n{heading}"));
+        lines.extend(story.readers.iter().map(|read| reading(read, *id)));
+        if !story.other_readers.is_empty() {
+            lines.push("Later versions, which may say the same, were read by:".into());
+            lines.extend(story.other_readers.iter().map(|read| reading(read, *id)));
+        }
     }
     lines.join("\n")
+}
+
+fn reading(read: &Reading, write: i64) -> String {
+    let (helper, helper_number, iteration) = (read.helper, read.helper_number, read.iteration);
+    let who = who(&Author { helper, helper_number, iteration, ..Author::default() });
+    let version = match read.version {
+        Some(version) if version == write => String::new(),
+        Some(version) => format!(", as write {version} left it"),
+        None => ", after an outside edit".into(),
+    };
+    let (at, trace, step) = (time(&read.at), short(read.trace_id), short(read.span_id));
+    format!("  {at}  trace {trace}  step {step}  {who}, with {}{version}", read.tool)
 }
 
 fn approver(by: Decider) -> &'static str {

@@ -1,6 +1,6 @@
 //! MCP servers: `[mcp.NAME]`.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use serde::Deserialize;
 use url::Url;
@@ -17,6 +17,8 @@ pub struct McpServer {
     /// Variables that it gets from Spanloom's own environment.
     #[serde(default)]
     pub env_from: Vec<String>,
+    /// Where it starts, in place of an empty folder.
+    pub cwd: Option<PathBuf>,
     /// In place of `command`: a server that speaks streamable HTTP.
     #[serde(default, deserialize_with = "super::some_url")]
     pub url: Option<Url>,
@@ -56,14 +58,26 @@ impl McpServer {
 
     /// What is wrong with these settings taken together, if anything is.
     pub fn fault(&self) -> Option<&'static str> {
-        let has_program_settings =
-            !(self.args.is_empty() && self.env.is_empty() && self.env_from.is_empty());
+        let has_program_settings = !(self.args.is_empty()
+            && self.env.is_empty()
+            && self.env_from.is_empty()
+            && self.cwd.is_none());
         match (&self.command, &self.url) {
             (Some(_), Some(_)) | (None, None) => Some("it needs either command or url."),
             (Some(_), _) if self.api_key_env.is_some() => {
                 Some("api_key_env goes with url. For a command, use env_from.")
             }
-            (_, Some(_)) if has_program_settings => Some("args, env and env_from go with command."),
+            _ if self.cwd.as_ref().is_some_and(|cwd| cwd.is_relative()) => {
+                Some("cwd must be an absolute path.")
+            }
+            (Some(command), _)
+                if command.contains('/') && !command.starts_with('/') && self.cwd.is_none() =>
+            {
+                Some("a command with a relative path needs cwd.")
+            }
+            (_, Some(_)) if has_program_settings => {
+                Some("args, cwd, env and env_from go with command.")
+            }
             _ => None,
         }
     }

@@ -14,7 +14,10 @@ use cap_std::{
     ambient_authority,
     fs::{Dir, Metadata, MetadataExt, OpenOptions, OpenOptionsExt, Permissions},
 };
-use rustix::{fs::Mode, process::umask};
+use rustix::{
+    fs::{Access, Mode, access},
+    process::umask,
+};
 
 use crate::types::{Change, FILE, FOLDER, FORM, LINK, Node, Write, WriteState, hash_of};
 
@@ -112,6 +115,15 @@ pub fn arrange(mut changes: Vec<Change>) -> Result<Vec<Change>, String> {
                 None => drop(change.folder.get_or_insert_with(|| name.to_string_lossy().into())),
             }
         }
+        // Found out now, so that a set of changes is not left half made.
+        let home =
+            path.ancestors().skip(1).find(|folder| forms.contains_key(*folder) || folder.is_dir());
+        if let Some(Err(error)) = home
+            .filter(|it| !forms.contains_key(*it))
+            .map(|folder| access(folder, Access::WRITE_OK))
+        {
+            return Err(format!("cannot change {}: {}", change.target, io::Error::from(error)));
+        }
         forms.insert(path, form);
         arranged.push(change);
     }
@@ -133,6 +145,11 @@ pub(super) fn make(change: &Change, id: i64) -> io::Result<()> {
             put(&dir, target, (node.mode.unwrap_or(FILE), &mut &*node.content), id, true)?
         }
         None => remove(&dir, target)?,
+    }
+    if let Some(time) =
+        change.modified.filter(|_| change.new.as_ref().is_some_and(|new| new.form() == FILE))
+    {
+        let _ = dir.open(target).and_then(|file| file.into_std().set_modified(time));
     }
     // Not every file system can sync a folder.
     let _ = dir.open(Path::new(".").join(folder(target))).and_then(|folder| folder.sync_all());

@@ -24,7 +24,18 @@ pub fn merge(base: &str, ours: &str, theirs: &str) -> Result<String, usize> {
     let mut all: Vec<_> = own.iter().map(|(hunk, _)| hunk).collect();
     for (hunk, _) in &other {
         match own.iter().find(|(own, _)| collide(&own.base, &hunk.base)) {
-            Some((own, _)) if own == hunk => {}
+            // Both took these lines out, unless `ours` only moved them.
+            Some((same, _)) if same == hunk => {
+                let is_moved = |line: &&str| {
+                    !line.trim().is_empty()
+                        && base[hunk.base.clone()].contains(line)
+                        && !hunk.lines.contains(line)
+                };
+                let moved = own
+                    .iter()
+                    .find_map(|(own, at)| Some(at + own.lines.iter().position(is_moved)?));
+                moved.map_or(Ok(()), |line| Err(line + 1))?
+            }
             Some((_, line)) => return Err(line + 1),
             None => all.push(hunk),
         }
@@ -77,6 +88,7 @@ mod tests {
             ("a\nb\nc\n", "a\nB\nc\nd\n", "a\nB\nc\n", Ok("a\nB\nc\nd\n")),
             ("a\nb\n", "new\na\nours\n", "a\ntheirs\n", Err(3)),
             ("a\nb\nc\n", "a\nb\ninside\nc\n", "a\n", Err(3)),
+            ("b\nc\na\n", "a\nb\nc\n", "b\nc\n", Err(1)),
             ("a\n", "a\nours\n", "a\ntheirs\n", Err(2)),
         ] {
             assert_eq!(super::merge(base, ours, theirs), expected.map(String::from), "{ours:?}");

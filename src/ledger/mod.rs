@@ -114,9 +114,9 @@ impl Pen<'_> {
         self.log.settle(&[(id, state)])
     }
 
-    /// Removes a write's contents from the store. Returns the id of its tombstone.
-    pub fn erase(&mut self, id: i64) -> Result<i64> {
-        self.log.erase(&Author::operator("audit erase"), self.reader().write(id)?.id)
+    /// Removes a write's new or else its old content from the store. Returns its tombstone's id.
+    pub fn erase(&mut self, id: i64, new: bool) -> Result<i64> {
+        self.log.erase(&Author::operator("audit erase"), id, new)
     }
 }
 

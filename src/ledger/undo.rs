@@ -1,7 +1,7 @@
 //! Taking writes back, and keeping what others have changed since.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     path::Path,
 };
 
@@ -79,11 +79,16 @@ impl UndoPlan {
         }
         let mut changes = Vec::new();
         for writes in targets.values() {
-            match reverse(reader, writes)? {
+            match reverse(reader, writes, &undone)? {
                 Ok(change) if change.old != change.new => changes.push(change),
-                Ok(_) => report
-                    .skipped
-                    .extend(writes.iter().map(|it| Remark::on(it, "it is as it was before"))),
+                Ok(change) => {
+                    let reason = if change.old.is_some() {
+                        "it is as it was before"
+                    } else {
+                        "it no longer exists"
+                    };
+                    report.skipped.extend(writes.iter().map(|write| Remark::on(write, reason)))
+                }
                 Err(conflict) => report.conflicts.push(conflict),
             }
         }
@@ -116,7 +121,11 @@ impl UndoPlan {
 }
 
 /// The one change that takes back these writes to one target.
-fn reverse(reader: &Reader, writes: &[&Write]) -> Result<Result<Change, Remark>> {
+fn reverse(
+    reader: &Reader,
+    writes: &[&Write],
+    undone: &HashMap<i64, i64>,
+) -> Result<Result<Change, Remark>> {
     let (workspace, target) = (writes[0].workspace.as_deref(), &writes[0].target);
     let now = match workspace {
         Some(workspace) => {
@@ -134,21 +143,44 @@ fn reverse(reader: &Reader, writes: &[&Write]) -> Result<Result<Change, Remark>>
             .text_of(&reader.note(target)?.context("the store lacks a note")?)?
             .map(Node::text),
     };
+    let versions = reader.versions(workspace, target)?;
+    if let Some(last) =
+        versions.last().filter(|last| now.is_none() && writes.iter().all(|it| it.id != last.id))
+        && let Some(Write { id, target, .. }) =
+            reader.other_half_of_move(last)?.filter(|it| !undone.contains_key(&it.id))
+    {
+        let reason = format!("it has been moved to {target} since, in writes {} and {id}", last.id);
+        return Ok(Err(Remark::on(writes[0], reason)));
+    }
+
     let mut change = Change::new(workspace, target, now.clone(), now);
     for write in writes.iter().rev() {
-        let Some([old, new]) = reader.nodes(write)? else {
+        let Some(mut nodes) = reader.nodes(write)? else {
             return Ok(Err(Remark::on(write, "its content has been erased")));
         };
+        // Earlier writes that were undone since are taken out of both versions. Otherwise the undoing
+        // of one could pass for this one's, where both added the same line.
+        let was_undone_since =
+            |it: &&Write| it.id < write.id && undone.get(&it.id).is_some_and(|by| *by > write.id);
+        for earlier in versions.iter().rev().filter(was_undone_since) {
+            let Some([old, new]) = reader.nodes(earlier)? else { continue };
+            if let [Ok(before), Ok(after)] =
+                nodes.clone().map(|node| revert(node, old.clone(), new.clone()))
+                && before != after
+            {
+                nodes = [before, after];
+            }
+        }
+        let [old, new] = nodes;
         change.undoes.insert(0, write.id);
         change.new = match revert(change.new.take(), old, new) {
             Ok(node) => node,
             Err(what) => {
                 let who =
                     reader.last_author(workspace, target, &change.version(change.old.as_ref()))?;
-                return Ok(Err(Remark::on(
-                    write,
-                    format!("{what} since. The latest change is by {who}"),
-                )));
+                let reason =
+                    format!("{what} since. The latest change is by {}", who.trim_end_matches(','));
+                return Ok(Err(Remark::on(write, reason)));
             }
         };
     }
@@ -191,7 +223,9 @@ fn merge_texts(now: &Node, old: &Node, new: &Node) -> Result<Vec<u8>, String> {
         return Err("it is not text, and has been changed".into());
     };
     let merged = merge(&new.text(), &now.text(), &old.text());
-    merged.map(|text| now.encode(&text)).map_err(|line| format!("line {line} has been changed"))
+    // A write that changed the encoding or the line ends loses those too.
+    let style = if old.text() == new.text() { &old } else { &now };
+    merged.map(|text| style.encode(&text)).map_err(|line| format!("line {line} has been changed"))
 }
 
 /// The removal of each folder that was made for some write, and holds a file that is to go.

@@ -267,7 +267,7 @@ fn classify(error: &ToolError) -> (SpanStatus, &'static str, &'static str) {
         ToolError::Denied(_) | ToolError::Gone(..) => (SpanStatus::Denied, "denied", DENIED),
         ToolError::Failed(_) => (SpanStatus::Error, "tool_error", "Error"),
         ToolError::Unknown(_) => (SpanStatus::Error, "unknown_tool", "Error"),
-        ToolError::TimedOut => (SpanStatus::Error, "timeout", "Error"),
+        ToolError::Overran(_) => (SpanStatus::Error, "timeout", "Error"),
         ToolError::Cancelled => (SpanStatus::Cancelled, "cancelled", "Error"),
         ToolError::OutcomeUnknown => (SpanStatus::Error, "outcome_unknown", "Error"),
     }

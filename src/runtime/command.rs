@@ -45,14 +45,14 @@ pub async fn run(
                     What::Warning,
                 );
             }
-            let warning = "[it runs unconfined, so it can do all that you can]".into();
+            let warning = "whatever you can, since it runs unconfined".into();
             let author = caller.consent(Permission::Ask, Some(warning)).await?;
             Some((writes::begin_call(caller, author.clone()).await?, author))
         }
         _ => None,
     };
 
-    let Ran { ending, output, changes } = execute(caller.agent, command).await?;
+    let Ran { ending, output, hint, changes } = execute(caller.agent, command).await?;
     let (mut first, mut head) = (None, None);
     if let Some((id, _)) = unconfined {
         let state = if matches!(ending, Ending::Exited(_)) {
@@ -73,7 +73,10 @@ pub async fn run(
                 .await
                 .map(|body| (code, body))
         }
-        Ending::TimedOut => Err(ToolError::TimedOut),
+        Ending::TimedOut => {
+            let limit = humantime::format_duration(caller.agent.shared().config.shell.timeout);
+            Err(ToolError::Overran(format!("{limit} (shell.timeout)")))
+        }
         Ending::Cancelled => Err(ToolError::Cancelled),
     };
     match settled {
@@ -81,6 +84,7 @@ pub async fn run(
             if code != 0 || (output.is_empty() && body.text.is_empty()) {
                 body.frame(&format!("[exit code {code}]\n"));
             }
+            hint.iter().for_each(|hint| body.frame(&format!("[{hint}]\n")));
             body.text.push_str(&output);
             Ok(body)
         }
@@ -132,6 +136,9 @@ async fn settle(
         }
     };
     let workspace = agent.request.workspace().clone();
+    if set.names_the_stage {
+        body.frame("[a file now holds the path of the command's private copy, which does not exist outside it]\n");
+    }
     let _stage = set.take_stage();
     let (changes, Made { ids, fault, .. }) =
         writes::apply(caller, author, move |pen| set.confirm(&workspace, pen.reader())).await?;

@@ -142,7 +142,7 @@ impl Leash {
         work: impl Future<Output = T>,
     ) -> Result<T, ToolError> {
         let in_time = self.guard(timeout(at_most, work)).await.map_err(|_| ToolError::Cancelled)?;
-        in_time.map_err(|_| ToolError::TimedOut)
+        in_time.map_err(|_| ToolError::overran(at_most))
     }
 
     /// The stop that is coming, if no more than a tenth of the time is left.

@@ -109,8 +109,8 @@ impl Reader {
                 "SELECT max(writes.id) AS latest FROM writes JOIN chain ON write = writes.id
                  WHERE kind = 'note' AND state = 'applied' GROUP BY target
                  HAVING latest IS NOT (SELECT write FROM notes WHERE title = target)",
-                "is its note's latest, but the knowledge base shows another",
-            ),
+                "is its note's latest, but the knowledge base shows another"),
+("SELECT write FROM notes WHERE NOT EXISTS (SELECT 1 FROM writes WHERE id = write AND title = target AND kind = 'note')", "is shown as a note that it did not write"),
         ] {
             for id in connection.prepare(query)?.query_map([], |row| row.get::<_, i64>(0))? {
                 faults.push(format!("write {} {fault}", id?));
@@ -139,6 +139,16 @@ impl Reader {
                         .push(format!("the content of write {write} is gone, with no tombstone")),
                     Err(_) => faults.push(format!("the content of write {write} was altered")),
                 }
+            }
+        }
+        // Such as the requests and tasks that `audit` quotes.
+        let mut others = self.connection.prepare("SELECT id, lower(hex(hash)) FROM contents")?;
+        for row in others.query_map([], |row| <(i64, String)>::try_from(row))? {
+            let (id, hash) = row?;
+            if !seen.contains(&hash)
+                && !matches!(contents::by_hash(&self.connection, &hash), Ok(Some(_)))
+            {
+                faults.push(format!("text {id} of the record was altered"));
             }
         }
         Ok(erased)

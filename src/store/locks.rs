@@ -26,7 +26,6 @@ impl Store {
                 Err(TryLockError::Error(error)) => return Err(error),
             }
             // Its last holder removed the file just after it was opened here.
-            #[cfg(unix)]
             if std::os::unix::fs::MetadataExt::nlink(&file.metadata()?) == 0 {
                 continue;
             }
@@ -38,8 +37,6 @@ impl Store {
 impl Drop for Lock {
     fn drop(&mut self) {
         // A lock file that stays behind does no harm.
-        if cfg!(unix) {
-            let _ = fs::remove_file(&self.path);
-        }
+        let _ = fs::remove_file(&self.path);
     }
 }

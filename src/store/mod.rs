@@ -100,7 +100,6 @@ impl Store {
     pub fn open(folder: &Path) -> Result<Self, SetupError> {
         let open = || {
             let mut builder = fs::DirBuilder::new();
-            #[cfg(unix)]
             std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
             builder.recursive(true).create(folder.join("locks"))?;
             let store = Self { folder: folder.canonicalize()?, idle: Idle::default() };
@@ -223,7 +222,6 @@ fn unusable(folder: &Path, error: &anyhow::Error) -> SetupError {
 /// Opens a file for writing. A new one can be read by its owner alone.
 fn private_file(path: &Path) -> io::Result<File> {
     let mut options = File::options();
-    #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
     options.write(true).create(true).truncate(false).open(path)
 }

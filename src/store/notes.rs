@@ -5,7 +5,7 @@ use rusqlite::{Connection, OptionalExtension, Row};
 use serde::Serialize;
 
 use super::{Reader, contents, words};
-use crate::types::timestamp;
+use crate::types::{Conflict, timestamp};
 
 const NOTES: &str = "SELECT target, writes.id, at, new FROM notes JOIN writes ON writes.id = write";
 /// How much more a word counts in the title than in the text.
@@ -39,13 +39,18 @@ pub fn index(connection: &Connection, id: i64) -> Result<()> {
     Ok(())
 }
 
-/// Takes the words of erased notes, and of all earlier versions, out of the index's pages.
-pub fn forget_erased(connection: &Connection) -> Result<()> {
-    Ok(connection.execute_batch(
-        "DELETE FROM note_words WHERE rowid IN (SELECT write FROM notes JOIN writes ON writes.id = write
-             JOIN contents ON contents.id = new WHERE data IS NULL);
-         INSERT INTO note_words (note_words) VALUES ('optimize')",
-    )?)
+/// Readies a content to be erased. It must be no note's present text, since a note has no other copy.
+pub fn release(connection: &Connection, content: i64) -> Result<()> {
+    let holder =
+        connection.query_row(&format!("{NOTES} WHERE new = ?"), [content], from_row).optional()?;
+    if let Some(Note { title, .. }) = holder {
+        return Err(Conflict(format!(
+            "that is the present text of the note {title:?}. Undo, replace or remove it first."
+        ))
+        .into());
+    }
+    // The words of earlier versions stay in the index's pages until this.
+    Ok(connection.execute_batch("INSERT INTO note_words (note_words) VALUES ('optimize')")?)
 }
 
 impl Reader {
@@ -65,15 +70,25 @@ impl Reader {
         Ok(select.query_map([], from_row)?.collect::<Result<_, _>>()?)
     }
 
-    /// The best `limit` notes that hold a word of `query` and whose title `is_wanted`.
+    /// The best `limit` notes that hold one of `terms` and whose title `is_wanted`.
     pub fn search_notes(
         &self,
-        query: &str,
+        terms: &[String],
         limit: usize,
         is_wanted: impl Fn(&str) -> bool,
     ) -> Result<Vec<Note>> {
-        let phrases: Vec<_> =
-            words::terms(query).iter().map(|term| format!("\"{term}\"")).collect();
+        // A longer word may be the start of one, as in iPhone15.
+        let phrase = |term: &String| {
+            format!(
+                "\"{term}\"{}",
+                if term.len() > 4 && term.bytes().all(|it| it.is_ascii_alphabetic()) {
+                    "*"
+                } else {
+                    ""
+                }
+            )
+        };
+        let phrases: Vec<_> = terms.iter().map(phrase).collect();
         if phrases.is_empty() {
             return Ok(Vec::new());
         }

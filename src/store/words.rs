@@ -2,13 +2,16 @@
 //! indexed by each character and each pair of neighbours. Its trigrams would miss most Chinese
 //! words, which have two characters.
 
-use std::sync::LazyLock;
+use std::{collections::HashSet, sync::LazyLock};
 
 use regex::{Captures, Regex};
 use unicode_normalization::UnicodeNormalization;
 
 /// Of a query. More would only slow it.
 const MOST_TERMS: usize = 64;
+/// Left out of a query that has other words. In a few notes they are rare enough to be ranked high.
+const COMMON: &str = "a about an and are as at be by did do does for from how i in is it much my of on or \
+                      our s that the this to was we were what when where which who why with 的 了 是 吗";
 
 static UNSPACED: LazyLock<Regex> = LazyLock::new(|| {
     let scripts =
@@ -22,21 +25,18 @@ pub fn spaced(text: &str) -> String {
     respace(text, true)
 }
 
-/// What to look for, in lower case. None holds a quote.
-pub fn terms(query: &str) -> Vec<String> {
-    let mut terms: Vec<String> = Vec::new();
-    for term in respace(query, false)
-        .to_lowercase()
-        .split(|c: char| c.is_whitespace() || c.is_control() || c == '"')
-    {
-        let term = term.trim_matches(|c: char| {
-            !c.is_alphanumeric() && !UNSPACED.is_match(c.encode_utf8(&mut [0; 4]))
-        });
-        if !term.is_empty() && terms.len() < MOST_TERMS && terms.iter().all(|known| known != term) {
-            terms.push(term.into());
-        }
-    }
-    terms
+/// What to look for, in lower case. None holds a quote. `loosely` takes single characters too.
+pub fn terms(query: &str, loosely: bool) -> Vec<String> {
+    // A figure such as 48,213 stays whole.
+    static WORD: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(\d[.,:-]\d|[\pL\pM\pN])+").expect("a valid pattern"));
+    let query = respace(query, loosely).to_lowercase();
+    let mut seen = HashSet::new();
+    let words = WORD.find_iter(&query).map(|word| word.as_str()).filter(|word| seen.insert(*word));
+    let (common, telling): (Vec<_>, Vec<_>) =
+        words.partition(|word| COMMON.split(' ').any(|it| it == *word));
+    let terms = if telling.is_empty() { common } else { telling };
+    terms.into_iter().take(MOST_TERMS).map(String::from).collect()
 }
 
 fn respace(text: &str, with_singles: bool) -> String {

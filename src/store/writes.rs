@@ -3,7 +3,7 @@
 use std::{collections::HashMap, time::SystemTime};
 
 use anyhow::{Context, Result};
-use rusqlite::{Connection, Params, Row, ToSql, params, params_from_iter};
+use rusqlite::{Connection, OptionalExtension, Params, Row, ToSql, params, params_from_iter};
 
 use super::{
     Lock, Reader, Store, chain,
@@ -79,19 +79,24 @@ impl WriteLog {
         select(&self.reader.connection, newest, [])
     }
 
-    /// Removes a write's contents from the store, behind a tombstone. Returns the tombstone's id.
-    pub fn erase(&self, author: &Author, id: i64) -> Result<i64> {
-        let connection = &*self.reader.connection;
+    /// Removes a write's new or else its old content from the store. Returns its tombstone's id.
+    pub fn erase(&self, author: &Author, id: i64, new: bool) -> Result<i64> {
+        let (connection, column) = (&*self.reader.connection, if new { "new" } else { "old" });
         connection.pragma_update(None, "secure_delete", true)?;
         let tombstone = commit(connection, "FULL", |connection| {
-            let insert = "INSERT INTO writes (at, tool, kind, action, workspace, target, old, new)
-                SELECT ?, ?, 'erasure', 'erase', workspace, target, old, new FROM writes WHERE id = ?";
+            let find = format!(
+                "SELECT contents.id FROM writes JOIN contents ON contents.id = {column} WHERE writes.id = ? AND size > 0"
+            );
+            let content: Option<i64> =
+                connection.query_row(&find, [id], |row| row.get(0)).optional()?;
+            let content =
+                content.ok_or_else(|| NotFound(format!("write {id} has no {column} content.")))?;
+            notes::release(connection, content)?;
+            let insert = "INSERT INTO writes (at, tool, kind, action, workspace, target, old)
+                SELECT ?, ?, 'erasure', 'erase', workspace, target, ? FROM writes WHERE id = ?";
             let now = unix_nanos(SystemTime::now());
-            let tombstone = connection.prepare(insert)?.insert((now, &author.tool, id))?;
-            let erase = "UPDATE contents SET data = NULL WHERE size > 0 AND id IN
-                (SELECT old FROM writes WHERE id = ?1 UNION SELECT new FROM writes WHERE id = ?1)";
-            connection.execute(erase, [id])?;
-            notes::forget_erased(connection)?;
+            let tombstone = connection.prepare(insert)?.insert((now, &author.tool, content, id))?;
+            connection.execute("UPDATE contents SET data = NULL WHERE id = ?", [content])?;
             chain::append(connection, tombstone, WriteState::Intended)?;
             chain::append(connection, tombstone, WriteState::Applied)?;
             Ok(tombstone)
@@ -215,20 +220,48 @@ impl Reader {
         let latest = format!("{VERSIONS} ORDER BY writes.id DESC LIMIT 1");
         let last = select(&self.connection, &latest, (workspace, target))?.pop();
         let last = last.filter(|write| write.new_hash == now.hash);
-        Ok(last.map_or("someone outside Spanloom".into(), |write| write.author.name()))
+        Ok(last.map_or("someone outside Spanloom".into(), |write| {
+            format!("{}, in write {},", write.author.name(), write.id)
+        }))
     }
 
     /// A write's target before and after it. `None` if either has been erased.
     pub fn nodes(&self, write: &Write) -> Result<Option<[Option<Node>; 2]>> {
-        let node = |hash: &Option<String>, mode: Option<u32>| {
-            let Some(hash) = hash else { return anyhow::Ok(Some(None)) };
-            let content = contents::by_hash(&self.connection, hash)
-                .with_context(|| format!("the content of write {} is damaged", write.id))?;
-            Ok(content.map(|content| Some(Node { mode, content })))
+        Ok(self.node(write, false)?.zip(self.node(write, true)?).map(Into::into))
+    }
+
+    /// One of those.
+    pub fn node(&self, write: &Write, after: bool) -> Result<Option<Option<Node>>> {
+        let (hash, mode) = if after {
+            (&write.new_hash, write.new_mode)
+        } else {
+            (&write.old_hash, write.old_mode)
         };
-        let (old, new) =
-            (node(&write.old_hash, write.old_mode)?, node(&write.new_hash, write.new_mode)?);
-        Ok(old.zip(new).map(Into::into))
+        let Some(hash) = hash else { return Ok(Some(None)) };
+        let content = contents::by_hash(&self.connection, hash)
+            .with_context(|| format!("the content of write {} is damaged", write.id))?;
+        Ok(content.map(|content| Some(Node { mode, content })))
+    }
+
+    /// If one command deleted a file and gave another its content, and `write` is either, the other.
+    pub fn other_half_of_move(&self, write: &Write) -> Result<Option<Write>> {
+        if write.author.tool != "shell" || write.old_hash == write.new_hash {
+            return Ok(None);
+        }
+        let (hash, half) = match &write.new_hash {
+            Some(hash) => (Some(hash), "new IS NULL AND old"),
+            None => (write.old_hash.as_ref(), "old IS NOT new AND new"),
+        };
+        let condition = format!(
+            "trace_id = ? AND span_id = ? AND kind = 'file' AND standing = 'applied'
+             AND {half} = (SELECT id FROM contents WHERE hash = unhex(?) AND size > 0) LIMIT 1"
+        );
+        Ok(select(
+            &self.connection,
+            &condition,
+            (write.author.trace_id, write.author.span_id, hash),
+        )?
+        .pop())
     }
 
     /// The writes that stand undone, each with the write that undid it.
@@ -243,6 +276,13 @@ impl Reader {
             }
         }
         Ok(undone)
+    }
+
+    /// Whether a command has left build output under this name.
+    pub fn is_output(&self, workspace: &str, target: &str) -> Result<bool> {
+        let select =
+            "SELECT 1 FROM writes WHERE workspace = ? AND target = ? AND kind = 'output' AND new";
+        Ok(self.connection.prepare_cached(select)?.exists([workspace, target])?)
     }
 
     /// Whether a folder was made to hold some write's file.

@@ -120,21 +120,22 @@ pub fn find(
     query: &str,
     permits: impl Fn(&str) -> bool,
 ) -> Result<Vec<Hit>, ToolError> {
-    let terms = words::terms(query);
+    let mut terms = words::terms(query, false);
     if terms.is_empty() {
         return Err(ToolError::Arguments("the query has no word".into()));
+    }
+    let mut notes = reader.search_notes(&terms, MOST_FOUND, &permits).map_err(unreadable)?;
+    // A sentence without spaces may hold a word of one character.
+    if notes.is_empty() && terms.len() > 1 {
+        terms = words::terms(query, true);
+        notes = reader.search_notes(&terms, MOST_FOUND, &permits).map_err(unreadable)?;
     }
     let hit = |note: Note| {
         let text = reader.text_of(&note).map_err(unreadable)?.unwrap_or_default();
         let version = FileVersion::of(place_of(None, &note.title), Some(text.as_bytes()));
         Ok(Hit { excerpts: excerpts(&text, &terms), title: note.title, version })
     };
-    reader
-        .search_notes(query, MOST_FOUND, permits)
-        .map_err(unreadable)?
-        .into_iter()
-        .map(hit)
-        .collect()
+    notes.into_iter().map(hit).collect()
 }
 
 pub fn search(

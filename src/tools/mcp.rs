@@ -9,8 +9,8 @@ use std::{
 use rmcp::{
     Peer, RoleClient, ServiceError, ServiceExt,
     model::{
-        CallToolRequestParams, CallToolResult, ClientCapabilities, ClientConfig, ContentBlock,
-        Implementation, RequestMetaObject, ResourceContents,
+        CallToolRequestParams, CallToolResult, ClientCapabilities, ClientConfig, ClientRequest,
+        ContentBlock, Implementation, RequestMetaObject, ResourceContents,
     },
     service::RunningService,
     transport::{
@@ -40,6 +40,7 @@ const LONGEST_NAME: usize = 64;
 const INHERITED: [&str; 6] = ["HOME", "LANG", "LOGNAME", "PATH", "TMPDIR", "USER"];
 /// How long a program has to end by itself once its input is closed.
 const GRACE: Duration = Duration::from_millis(500);
+const PING: Duration = Duration::from_secs(2);
 const STDERR_BYTES: usize = 500;
 
 pub struct Server {
@@ -67,7 +68,11 @@ struct Session {
 }
 
 /// Ends with all that it started, when it is dropped.
-struct Program(Child, Option<Pid>);
+struct Program {
+    child: Child,
+    group: Option<Pid>,
+    _folder: tempfile::TempDir,
+}
 
 /// The way to a server that is up.
 pub struct Line<'a>(&'a Remote, Peer<RoleClient>);
@@ -170,7 +175,7 @@ impl Server {
             }
             None => {
                 let mut program = self.start()?;
-                let pipes = program.0.stdout.take().zip(program.0.stdin.take());
+                let pipes = program.child.stdout.take().zip(program.child.stdin.take());
                 (me.serve(pipes.expect("both were asked for")).await, Some(program))
             }
         };
@@ -186,7 +191,8 @@ impl Server {
         let mut command = Command::new(program);
         command.args(&self.config.args).env_clear().envs(self.variables.clone());
         // Not the current folder, whose files an agent or a stranger may have written.
-        command.current_dir("/").process_group(0);
+        let empty = tempfile::tempdir().map_err(|error| self.broken(&error))?;
+        command.current_dir(self.config.cwd.as_deref().unwrap_or(empty.path())).process_group(0);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn().map_err(|error| {
             format!("cannot start {program:?} for the MCP server {}: {error}", self.name)
@@ -203,7 +209,7 @@ impl Server {
             }
         });
         let group = child.id().and_then(|id| Pid::from_raw(id as i32));
-        Ok(Program(child, group))
+        Ok(Program { child, group, _folder: empty })
     }
 
     pub async fn close(&self) {
@@ -211,7 +217,7 @@ impl Server {
         let Some(Session { client, mut program }) = session else { return };
         let ending = async {
             let _ = client.cancel().await;
-            if let Some(Program(child, _)) = &mut program {
+            if let Some(Program { child, .. }) = &mut program {
                 let _ = child.wait().await;
             }
         };
@@ -238,7 +244,7 @@ impl Server {
 
 impl Drop for Program {
     fn drop(&mut self) {
-        let _ = self.1.map(|group| kill_process_group(group, Signal::KILL));
+        let _ = self.group.map(|group| kill_process_group(group, Signal::KILL));
     }
 }
 
@@ -270,7 +276,14 @@ impl Line<'_> {
                 Answer::Error(Some(error.code.0), error.message.into())
             }
             Ok(Err(error)) => Answer::Lost(server.broken(&error)),
-            Err(_) => Answer::Lost(server.silent()),
+            Err(_) => {
+                // One that is stuck would fail every later call too.
+                let ping = peer.send_request(ClientRequest::PingRequest(Default::default()));
+                if timeout(PING, ping).await.is_err() {
+                    server.close().await;
+                }
+                Answer::Lost(server.silent())
+            }
         }
     }
 }
@@ -295,7 +308,7 @@ fn body(result: CallToolResult) -> Body {
     }
     match result.structured_content {
         Some(data) if body.text.is_empty() => body.text = data.to_string(),
-        None if body.text.is_empty() => body.note("[done, with no output]"),
+        None if body.text.is_empty() => body.note("[no output]"),
         _ => {}
     }
     body

@@ -59,7 +59,7 @@ impl Context<'_> {
     fn go_on(&self) -> Result<(), ToolError> {
         match () {
             () if self.cancel.is_cancelled() => Err(ToolError::Cancelled),
-            () if Instant::now() > self.deadline => Err(ToolError::TimedOut),
+            () if Instant::now() > self.deadline => Err(ToolError::overran(TOOL_TIMEOUT)),
             () => Ok(()),
         }
     }
@@ -87,8 +87,8 @@ pub enum ToolError {
     /// A command ran and wrote this, but its changes were not made.
     #[error("{0}. None of the command's changes were made")]
     Discarded(Box<ToolError>, String),
-    #[error("the call took too long and was stopped")]
-    TimedOut,
+    #[error("the call took too long, and was stopped after {0}")]
+    Overran(String),
     #[error("the call was cancelled")]
     Cancelled,
     #[error(
@@ -98,6 +98,10 @@ pub enum ToolError {
 }
 
 impl ToolError {
+    pub fn overran(limit: Duration) -> Self {
+        Self::Overran(humantime::format_duration(limit).to_string())
+    }
+
     pub fn crashed(_: tokio::task::JoinError) -> Self {
         Self::Failed("the tool crashed".into())
     }

@@ -1,6 +1,9 @@
 //! Changes to files, to notes and to the world outside.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -54,6 +57,8 @@ pub struct Change {
     /// The topmost folder that has to be made for it.
     pub folder: Option<String>,
     pub undoes: Vec<i64>,
+    /// The time to give the file, since build tools go by it.
+    pub modified: Option<SystemTime>,
     /// Of build output: each path, and where its new version lies, if it has one.
     pub carried: Vec<(PathBuf, Option<PathBuf>)>,
 }
@@ -121,6 +126,7 @@ impl Change {
             new,
             folder: None,
             undoes: Vec::new(),
+            modified: None,
             carried: Vec::new(),
         }
     }

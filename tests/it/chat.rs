@@ -118,7 +118,7 @@ fn a_paste_reaches_the_model_whole_whether_or_not_the_terminal_marks_it() {
     terminal.enter("> ", &format!("\u{1b}[200~{table}\u{1b}[201~"));
     terminal.enter("Fees 99", "!\r");
     eventually(|| rig.model.requests().len() == 1);
-    terminal.enter("", &format!("{table}!\r"));
+    terminal.enter("", &format!("{}!\r", table.replace('\r', "\r\n")));
     eventually(|| rig.model.requests().len() == 2);
     assert_eq!(rig.model.last().texts("user"), [(); 2].map(|()| table.replace('\r', "\n") + "!"));
 }
@@ -141,7 +141,9 @@ fn what_was_typed_before_a_question_does_not_answer_it() {
         held.cancel();
         terminal.enter("Allow it?", late);
         if command == ["chat"] {
-            terminal.enter("typed before this question", "n\r");
+            terminal.enter("y/n/a>", "");
+            std::thread::sleep(std::time::Duration::from_millis(100));
+            terminal.enter("", "n\r");
         }
         terminal.expect("denied: ");
         assert_eq!(rig.read("a").unwrap(), "x");

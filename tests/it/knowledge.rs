@@ -58,6 +58,8 @@ fn search_ranks_and_works_in_scripts_without_spaces() {
         ("CAFE", vec!["Duty"]),
         ("\"café* OR (text:-", vec!["Duty"]),
         ("汇率", vec![]),
+        ("猫多少钱", vec!["别的"]),
+        ("what is the café's/x", vec!["Duty"]),
     ] {
         assert_eq!(titles(&rig, query), expected, "{query}");
     }

@@ -42,6 +42,11 @@ fn verify_finds_an_edited_removed_or_reordered_entry_and_altered_content() {
             "UPDATE writes SET id = -id WHERE id < 3; UPDATE writes SET id = 3 + id WHERE id < 0",
             "write 1 does not fit",
         ),
+        ("INSERT INTO notes VALUES ('other', 3)", "a note that it did not write"),
+        (
+            "UPDATE contents SET data = x'6e6f6e65' WHERE data = x'646f6e65'",
+            "of the record was altered",
+        ),
         ("UPDATE notes SET write = 3", "the knowledge base shows another"),
         (&format!("UPDATE contents SET data = x'747777' {content}"), "write 2 was altered"),
         (&format!("UPDATE contents SET data = NULL {content}"), "no tombstone"),
@@ -78,7 +83,9 @@ fn erased_content_is_gone_from_the_disk_and_the_chain_still_holds() {
     rig.spanloom(&["knowledge", "add", "pay.md"]);
     let head = text(&rig.json(&["audit", "verify"])["head"]).to_owned();
     rig.spanloom(&["audit", "erase", "1"]).assert_error(2, &["--yes"]);
-    assert_eq!(rig.json(&["audit", "erase", "1", "--yes"])["tombstone"], 2);
+    rig.spanloom(&["audit", "erase", "1", "--yes"]).assert_error(1, &["present text of the note"]);
+    rig.spanloom(&["knowledge", "remove", "pay"]);
+    assert_eq!(rig.json(&["audit", "erase", "1", "--yes"])["tombstone"], 3);
     let verified = rig.json(&["audit", "verify", "--head", &head]);
     assert_eq!((&verified["faults"], &verified["erased"]), (&json!([]), &json!(1)));
     for file in std::fs::read_dir(rig.path("data")).unwrap() {
@@ -101,10 +108,8 @@ fn audit_filters_and_prints_diffs_and_cells_that_stay_text() {
         rig.ledger(&["--until", &at, "--since", "1h", "--path", "a"]),
         ["create a", "modify a"]
     );
-    assert!(
-        rig.ledger(&["--until", "2020-01-31"]).is_empty()
-            && rig.ledger(&["--note", "a"]).is_empty()
-    );
+    assert!(rig.ledger(&["--until", "2020-01-31"]).is_empty());
+    rig.spanloom(&["audit", "--note", "a"]).assert_error(1, &["no note"]);
     assert_says(
         &rig.spanloom(&["audit", "--note", "n", "--diff"]).stdout,
         &["note \"n\"", "  -three\n  +four"],
@@ -219,4 +224,50 @@ fn each_line_is_blamed_on_its_write_or_marked_as_an_outside_edit() {
     rig.spanloom(&["blame", "--file", "a.md", "absent"])
         .assert_error(1, &["a.md", "does not hold"]);
     rig.spanloom(&["blame", "--file", "b.md"]).assert_error(1, &["cannot read b.md"]);
+}
+
+#[test]
+fn erasing_one_version_leaves_the_others_and_their_blame() {
+    let rig = obedient();
+    rig.results(json!([note("n", "wrong 9990"), note("n", "wrong 9990\nsecret")]), &[]);
+    rig.spanloom(&["undo", "--write", "2"]);
+    assert_eq!(rig.spanloom(&["audit", "erase", "2", "--yes"]).code, 0);
+    assert_eq!(rig.json(&["knowledge", "show", "n"])["content"], "wrong 9990");
+    assert_eq!(rig.json(&["blame", "--note", "n", "9990"])["write"]["id"], 1);
+}
+
+#[test]
+fn text_is_blamed_on_the_write_that_brought_it_to_a_line_that_still_holds_it() {
+    let rig = obedient().file("a", "north 1\n\nsouth 2\n");
+    rig.results(
+        json!([
+            edit("a", "north 1", "north 5000"),
+            edit("a", "south 2", "south 5000"),
+            edit("a", "north 5000", "north 3")
+        ]),
+        &[],
+    );
+    assert_eq!(rig.json(&["blame", "--file", "a", "5000"])["write"]["id"], 2);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn blame_readers_and_undo_see_through_a_file_or_a_line_that_was_moved() {
+    let rig = obedient().file("draft", "c\nd\n");
+    rig.result(edit("draft", "d\n", "d\nb 9990\n"));
+    rig.result(shell("sort -o draft draft"));
+    rig.spanloom(&["undo", "--write", "1"]).assert_error(1, &["line 1", "in write 2"]);
+    rig.results(json!([shell("mv draft final"), ["read_file", {"path": "final"}]]), &[]);
+    let rig = rig.file("final", "b 9990\nc\nd\nthe user's\n");
+    rig.result(json!(["read_file", {"path": "final"}]));
+    assert_eq!(
+        json!(pluck(&list(&rig.json(&["blame", "--file", "final"])), "write")),
+        json!([1, null, null, null])
+    );
+    let write = &rig.json(&["blame", "--file", "final", "9990"])["write"];
+    assert_eq!(
+        json!([write["id"], write["readers"][0]["version"], list(&write["other_readers"]).len()]),
+        json!([1, 2, 1])
+    );
+    rig.spanloom(&["undo", "--write", "1"]).assert_error(1, &["moved to final"]);
 }

@@ -117,32 +117,36 @@ fn a_call_that_hangs_or_that_a_crash_cuts_short_is_unknown_and_not_repeated() {
     assert_eq!((calls.lock().unwrap().len(), rig.spanloom(&["audit", "verify"]).code), (3, 0));
 }
 
-/// `env` answers with its variables, and `die` ends it.
+/// `env` answers with its variables and the files where it runs. `die` ends it, and `stick` blocks it.
 const OVER_STDIO: &str = r#"
 while read -r line; do
   id=$(echo "$line" | sed -n 's/.*"id":\([0-9]*\).*/\1/p')
   case "$line" in
     *'"initialize"'*) result='{"protocolVersion":"2025-06-18","capabilities":{},"serverInfo":{"name":"s","version":"1"}}';;
-    *tools/list*) result='{"tools":[{"name":"env","inputSchema":{}},{"name":"die","inputSchema":{}}]}';;
+    *tools/list*) result='{"tools":[{"name":"env","inputSchema":{}},{"name":"die","inputSchema":{}},{"name":"stick","inputSchema":{}}]}';;
+    *'"stick"'*) sleep 600;;
     *'"die"'*) echo out of memory >&2; sleep 0.1; exit 1;;
-    *tools/call*) result='{"content":[{"type":"text","text":"'"$SET,$PASSED,$KEPT"'"}]}';;
+    *tools/call*) result='{"content":[{"type":"text","text":"'"$SET,$PASSED,$KEPT$(ls)"'"}]}';;
     *) continue;;
   esac
   echo '{"jsonrpc":"2.0","id":'$id',"result":'$result'}'
 done"#;
 
 #[test]
-fn a_server_that_dies_fails_that_call_and_is_started_again() {
+fn a_server_that_dies_or_sticks_fails_that_call_and_is_started_again() {
     let config = format!(
-        "[mcp.local]\ncommand = '/bin/sh'\nargs = ['-c', {}]\nenv = {{ SET = 'set' }}\nenv_from = ['PASSED']\n\
+        "[mcp.local]\ncommand = '/bin/sh'\nargs = ['-c', {}]\nenv = {{ SET = 'set' }}\nenv_from = ['PASSED']\ntimeout = '2s'\n\
          [mcp.absent]\ncommand = '/no/such/program'\n[mcp.broken]\ncommand = '/bin/sh'\nargs = ['-c', 'echo no token >&2']",
         json!(OVER_STDIO)
     );
     let rig = obedient().config(&config).env("PASSED", "passed").env("KEPT", "kept");
-    let results =
-        rig.results(json!([["local__die", {}], ["local__env", {}]]), &["--allow", "local"]);
+    let results = rig.results(
+        json!([["local__die", {}], ["local__stick", {}], ["local__env", {}]]),
+        &["--allow", "local"],
+    );
     assert_says(&results[0], &["MCP server local failed", "out of memory", "outcome is unknown"]);
-    assert_eq!(results[1], "set,passed,");
+    assert_says(&results[1], &["did not answer"]);
+    assert_eq!(results[2], "set,passed,");
     assert_says(
         &rig.run("hello")["warnings"].to_string(),
         &["cannot start", "/no/such/program", "It wrote: no token"],

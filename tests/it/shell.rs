@@ -32,6 +32,8 @@ in_each_sandbox!(
     a_timeout_ends_the_whole_process_tree,
     large_ignored_output_is_applied_and_listed_in_summary,
     a_data_folder_inside_the_workspace_stays_hidden,
+    modes_and_times_change_inside_the_workspace_and_only_through_the_ledger,
+    no_repository_shows_a_hidden_file,
 );
 
 pub fn rig(sandbox: &str, config: &str) -> Rig {
@@ -105,7 +107,12 @@ fn a_command_sees_no_key_no_store_and_nothing_that_read_file_refuses(sandbox: &s
          cat {home}/config.toml {home}/data/spanloom.db | wc -c"
     );
     let result = rig.result(shell(&command));
-    assert!(result.starts_with(".\n./sub\n./sub/open\n") && result.ends_with("\n0\n"), "{result}");
+    assert!(
+        result.contains(".\n./sub\n./sub/open\n")
+            && !result.contains("\n./pay")
+            && result.ends_with("\n0\n"),
+        "{result}"
+    );
     assert!(
         !result.contains("hidden") && !result.contains("redacted") && !result.contains("root:"),
         "{result}"
@@ -145,11 +152,7 @@ fn a_command_reaches_no_network_and_changes_nothing_outside(sandbox: &str) {
 
 fn git_can_be_read_and_not_changed(sandbox: &str) {
     let rig = rig(sandbox, "").file("a", "one\n").file(".env", "hidden").file(".gitignore", ".env");
-    let git = |script: &str| {
-        let mut command = Command::new("sh");
-        command.args(["-ec", script]).current_dir(rig.path("work space")).env("HOME", rig.path(""));
-        assert!(command.output().unwrap().status.success());
-    };
+    let git = |script: &str| git(&rig, script);
     git(
         "git init; git config user.name hidden; git config user.email a@b.c; git add .; git commit -m first; echo two > a",
     );
@@ -247,7 +250,7 @@ fn a_timeout_ends_the_whole_process_tree(sandbox: &str) {
     let timed = rig(sandbox, "timeout = '1s'");
     assert_says(
         &timed.result(shell(&format!("{tree}; sleep {marker}"))),
-        &["took too long", "begun"],
+        &["1s (shell.timeout)", "begun"],
     );
     assert_eq!((alive(), timed.read("a")), (0, None));
 
@@ -257,12 +260,17 @@ fn a_timeout_ends_the_whole_process_tree(sandbox: &str) {
     eventually(|| alive() == 4);
     running.interrupt();
     assert_eq!(alive(), 0);
+    let running =
+        rig.spawn(&["run", &json!([shell(&format!("sleep {marker} | cat"))]).to_string()]);
+    eventually(|| alive() == 1);
+    drop(running);
+    eventually(|| alive() == 0);
     assert_eq!((rig.result(shell(&tree)), alive()), ("[create a]\nbegun\n".into(), 0));
     assert_says(&rig.result(shell("seq 300000")), &["1\n2\n3\n", "read_result"]);
 }
 
 fn large_ignored_output_is_applied_and_listed_in_summary(sandbox: &str) {
-    let rig = rig(sandbox, "").file(".gitignore", "/target\n*.log\n");
+    let rig = rig(sandbox, "").file(".gitignore", "/target\n*.log\n/cache\n");
     let rig = (0..120).fold(rig, |rig, number| rig.file(&format!("data/{number}"), "kept"));
     rig.result(shell("mkdir -p target/a; for n in $(seq 200); do echo built$n > target/a/$n; done; echo small > a.log"));
     assert_eq!(
@@ -275,6 +283,15 @@ fn large_ignored_output_is_applied_and_listed_in_summary(sandbox: &str) {
         &rig.spanloom(&["undo", "--trace", "last"]).stdout,
         &["delete a.log", "not undoable: write 2"],
     );
+
+    let again = shell("for n in $(seq 200); do echo built$n > target/a/$n; done");
+    assert_eq!(rig.results_with(json!([again]), &[]), ["[exit code 0]\n"]);
+
+    // What no command built may be the user's data.
+    let rig = (0..120).fold(rig, |rig, number| rig.file(&format!("cache/{number}"), "kept"));
+    rig.result(shell("rm -r cache"));
+    rig.spanloom(&["undo", "--trace", "last"]);
+    assert_eq!(rig.read("cache/119").unwrap(), "kept");
 
     // Ignoring a folder does not get its loss past the ledger.
     rig.result(shell("echo data >> .gitignore; rm -r data target"));
@@ -292,6 +309,68 @@ fn a_data_folder_inside_the_workspace_stays_hidden(sandbox: &str) {
     assert_eq!(results[0], "[create b]\na\n");
     assert_says(&results[1], &["Spanloom's own"]);
     assert_eq!(fs::read_dir(rig.path("work space/data/stages")).unwrap().count(), 0);
+}
+
+fn modes_and_times_change_inside_the_workspace_and_only_through_the_ledger(sandbox: &str) {
+    let rig = rig(sandbox, "").file("a", "x");
+    fs::write(rig.path("diary"), "x").unwrap();
+    let facts = || {
+        ["diary", "work space/a"].map(|name| {
+            fs::metadata(rig.path(name))
+                .map(|it| (it.permissions(), it.modified().unwrap()))
+                .unwrap()
+        })
+    };
+    let (before, home) = (facts(), rig.path("").display().to_string());
+    let paths = format!("{home}/diary '{home}/work space/a'");
+    rig.results_with(
+        json!([shell(&format!("chmod 700 {paths}; touch -c -d 2001-01-01 {paths}"))]),
+        &[],
+    );
+    assert_eq!(facts(), before);
+
+    let command = "echo > z; touch -d 2001-01-01 z; chmod 751 z; mkdir d; cp -a z d/y; tar cf $TMPDIR/t d; rm -r d; tar xf $TMPDIR/t; ln -s \"$PWD/z\" link";
+    assert_eq!(rig.result(shell(command)), "[create d/y]\n[create link]\n[create z]\n");
+    let copy = fs::metadata(rig.path("work space/d/y")).unwrap();
+    assert_eq!(copy.permissions().mode(), 0o100751);
+    assert_eq!(
+        copy.modified().unwrap().duration_since(std::time::UNIX_EPOCH).unwrap().as_secs(),
+        978_307_200
+    );
+    assert_eq!(fs::read_link(rig.path("work space/link")).unwrap(), rig.path("work space/z"));
+}
+
+fn no_repository_shows_a_hidden_file(sandbox: &str) {
+    for (folder, script) in [
+        (".", "git add .; git update-index --index-version 4"),
+        (".", "git add pay; git commit -m a; git rm --cached pay; git commit -m b"),
+        ("inner", "git add ."),
+    ] {
+        let policy = if script.contains("pay") {
+            "[tools.read_file]\nrules = [{ path = 'pay', main = 'deny' }]"
+        } else {
+            ""
+        };
+        let names = [("pay", "hidden"), ("c/.editorconfig", "x"), ("c/.env", "hidden")];
+        let rig = names.iter().fold(rig(sandbox, policy), |rig, (name, text)| {
+            rig.file(&format!("{folder}/{name}"), text)
+        });
+        git(
+            &rig,
+            &format!(
+                "cd {folder}; git init; git config user.name a; git config user.email a@b.c; {script}"
+            ),
+        );
+        let result = rig.result(shell(&format!("cd {folder}; git diff; git log -p")));
+        assert!(result.contains("not a git repository") && !result.contains("hidden"), "{result}");
+        assert_eq!(result.contains("git is withheld"), folder == ".");
+    }
+}
+
+fn git(rig: &Rig, script: &str) {
+    let mut command = Command::new("sh");
+    command.args(["-ec", script]).current_dir(rig.path("work space")).env("HOME", rig.path(""));
+    assert!(command.output().unwrap().status.success());
 }
 
 #[test]

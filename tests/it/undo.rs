@@ -120,3 +120,13 @@ fn on_a_terminal_it_previews_and_asks() {
         assert_eq!((terminal.exit_code(), rig.read("a").unwrap()), (code, content.into()));
     }
 }
+
+#[test]
+fn two_writes_of_the_same_line_are_undone_in_either_order() {
+    for order in [["1", "2"], ["2", "1"]] {
+        let rig = obedient().file("a", "log\n");
+        rig.results(json!([write("a", "log\nretry\n"), write("a", "log\nretry\nretry\n")]), &[]);
+        order.iter().for_each(|id| drop(undo(&rig, &["--write", id])));
+        assert_eq!(rig.read("a").unwrap(), "log\n");
+    }
+}

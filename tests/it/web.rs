@@ -31,6 +31,7 @@ impl Site {
             let response = match request.uri().path() {
                 "/reports/q3" => of("text/html", PAGE.into()),
                 "/table" => of("text/html", "<table><tr><td>Item<td>Q3<td>Q4<tr><td>Fees<td><td>3|4<tr><td colspan=2>Sum<td>9</table>".into()),
+"/spans" => of("text/html", "<base href=/b/><table><tr><th>Region<th colspan=2>EUR<tr><th rowspan=2>North<td>10<sup>3</sup><td><del>5</del> 4<tr><td><a href=c>1</a><td>2</table>".into()),
 "/latin" => of("text/html; charset=ISO-8859-1", b"<p>caf\xe9"[..].into()),
                 "/data" => of("application/ld+json", r#"{"a": "<b>"}"#.into()),
                 "/image" => of("image/png", "x".into()),
@@ -114,6 +115,11 @@ fn what_is_not_an_ordinary_page_is_read_or_refused_with_its_cause() {
     let site = Site::start();
     let cases = [
         (site.url("/latin"), "café"),
+        (
+            site.url("/spans"),
+            "| Region | EUR | EUR |\n| - | - | - |\n| North | 10^(3) | ~~5~~ 4 |\n| North | [1](http",
+        ),
+        (site.url("/spans"), "/b/c) | 2 |"),
         (site.url("/table"), "| Item | Q3 | Q4 |\n| Fees |  | 3\\|4 |\n| Sum |  | 9 |"),
         (site.url("/data"), r#"{"a": "<b>"}"#),
         (site.url("/endless"), "[too large: only the start was read]\nword"),

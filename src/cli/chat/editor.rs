@@ -21,7 +21,10 @@ use tokio::time::{Instant, timeout_at};
 use tui_input::{InputRequest, backend::crossterm::EventHandler};
 
 use super::screen::Input;
-use crate::{cli::format::printable, types::text_file::with_line_feeds};
+use crate::{
+    cli::{ask, format::printable},
+    types::text_file::with_line_feeds,
+};
 
 /// Where a terminal does not mark a paste, an Enter that more keys follow this fast is part of one.
 const PASTE: Duration = Duration::from_millis(20);
@@ -36,9 +39,12 @@ pub struct Editor {
     /// When the line's first key came, and the Enter that may end it.
     begun: Option<Instant>,
     entered: Option<Instant>,
+    was_return: bool,
     history: Vec<String>,
     /// How far back in the history the line is from.
     recalled: usize,
+    /// What was being typed before that.
+    draft: String,
     /// How many rows of the foot are above the cursor.
     above: u16,
 }
@@ -53,8 +59,10 @@ impl Editor {
             line: tui_input::Input::default(),
             begun: None,
             entered: None,
+            was_return: false,
             history: Vec::new(),
             recalled: 0,
+            draft: String::new(),
             above: 0,
         };
         execute!(io::stdout(), EnableBracketedPaste)?;
@@ -89,6 +97,15 @@ impl Editor {
 
     fn handle(&mut self, event: Event) -> Option<Input> {
         if !matches!(event, Event::Key(_) | Event::Paste(_)) {
+            return None;
+        }
+        // The second half of a pasted CRLF.
+        let is_feed = event.as_key_event().is_some_and(|key| {
+            (key.code, key.modifiers) == (KeyCode::Char('j'), KeyModifiers::CONTROL)
+        });
+        if std::mem::replace(&mut self.was_return, event == Event::Key(KeyCode::Enter.into()))
+            && is_feed
+        {
             return None;
         }
         if self.entered.take().is_some() {
@@ -130,7 +147,10 @@ impl Editor {
     }
 
     fn recall(&mut self, back: usize) {
-        let line = self.history.get(self.history.len() - back).cloned().unwrap_or_default();
+        if self.recalled == 0 {
+            self.draft = self.line.value().into();
+        }
+        let line = self.history.get(self.history.len() - back).unwrap_or(&self.draft).clone();
         (self.line, self.recalled) = (line.into(), back);
     }
 
@@ -140,6 +160,13 @@ impl Editor {
         (self.entered, self.recalled) = (None, 0);
         self.write(&format!("{}{}\n", self.prompt, printable(&text)))?;
         Ok(Input::Line(text, self.begun.take().unwrap_or_else(Instant::now)))
+    }
+
+    /// Drops a line that could pass for the answer to a question that is about to be shown.
+    pub fn forget_answer(&mut self) {
+        if self.entered.is_none() && ask::ruling(self.line.value()).is_some() {
+            self.line.reset();
+        }
     }
 
     pub fn set_prompt(&mut self, prompt: String) -> Result<()> {

@@ -188,7 +188,7 @@ impl Chat {
                 Ok(format!("Waiting for {}.", count(self.running as u64, "request")))
             }
             ("/stop", _) => self.runtime.stop(self.id, None).await.map(|_| String::new()),
-            _ if is_command => Ok(HELP.into()),
+            _ if is_command && rest.is_empty() => Ok(HELP.into()),
             _ => self.runtime.submit(self.id, line, self.terms.clone()).await.map(|_| {
                 (self.running, self.is_busy) = (self.running + 1, true);
                 String::new()

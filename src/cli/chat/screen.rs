@@ -41,10 +41,11 @@ impl Screen {
         }
     }
 
-    /// The editor keeps what is typed, and tells when it was.
+    /// The editor keeps a message that is being typed.
     pub fn forget_typed(&mut self) {
-        if let Self::Plain(lines) = self {
-            ask::forget_typed(Some(lines));
+        match self {
+            Self::Editor(editor) => editor.forget_answer(),
+            Self::Plain(lines) => ask::forget_typed(Some(lines)),
         }
     }
 

@@ -16,12 +16,13 @@ use crate::{
     ledger::disk::{self, UMASK},
     store::Reader,
     tools::{ToolError, Workspace, walk::ignore_rules, workspace::LARGEST_FILE},
-    types::{Change, FILE, FOLDER, FORM, FileVersion, Node, WriteKind},
+    types::{Change, FILE, FOLDER, FORM, FileVersion, LINK, Node, WriteKind},
 };
 
-/// What git ignores is kept like any other file, up to this much under one ignored name.
-const MOST_IGNORED_FILES: usize = 100;
-const MOST_IGNORED_BYTES: u64 = 4 << 20;
+/// What git ignores is kept like any other file, up to this many files and bytes under one name.
+const KEPT_IF_NEW: (usize, u64) = (100, 4 << 20);
+/// More is kept of files that were there before and that no command built, since they may be data.
+const KEPT_IF_THE_USERS: (usize, u64) = (2000, 128 << 20);
 /// Of one command's old and new contents, which are in memory until they are stored.
 const MOST_BYTES: u64 = 4 * LARGEST_FILE;
 
@@ -36,6 +37,8 @@ pub struct Staged {
 #[derive(Default)]
 pub struct ChangeSet {
     pub changes: Vec<Change>,
+    /// A file holds the path of the private copy, which is of no use outside the sandbox.
+    pub names_the_stage: bool,
     /// How each path that changes stood when the command began.
     before: Vec<(PathBuf, Option<Stat>)>,
     stage: Option<Borrowed>,
@@ -47,9 +50,10 @@ type Touched = (PathBuf, Option<Stat>, Option<Stat>);
 impl ChangeSet {
     pub(super) fn collect(
         workspace: &Workspace,
-        survey: Survey,
+        survey: &Survey,
         staged: Staged,
         stage: Borrowed,
+        is_output: impl Fn(&Path) -> bool,
     ) -> Result<Self, ToolError> {
         let written = staged.written.iter().map(|(path, stat)| (path, Some(*stat)));
         let mut groups = BTreeMap::<Option<PathBuf>, Vec<Touched>>::new();
@@ -57,6 +61,20 @@ impl ChangeSet {
         let removed: std::collections::BTreeSet<_> = staged.removed.iter().collect();
         for (path, new) in removed.into_iter().map(|path| (path, None)).chain(written) {
             let old = survey.visible.get(path).copied();
+            if old.is_none() && new.is_none() {
+                return Err(ToolError::Denied(format!(
+                    "{} was made by another while the command ran. Run it again",
+                    path.display()
+                )));
+            } else if new.is_some_and(|new| new.form() != FOLDER)
+                && old.is_some_and(|old| old.form() == FOLDER)
+                && survey.hidden.iter().any(|it| it.starts_with(path))
+            {
+                return Err(ToolError::Denied(format!(
+                    "the folder {} holds files that are withheld from you",
+                    path.display()
+                )));
+            }
             let is_same_folder =
                 |(old, new): (Stat, Stat)| old.form() == FOLDER && old.mode | 0o700 == new.mode;
             // A new folder comes with what it holds.
@@ -73,16 +91,40 @@ impl ChangeSet {
 
         let (mut set, mut plain) = (Self { stage: Some(stage), ..Self::default() }, Vec::new());
         let root = workspace.root().to_string_lossy();
-        for (top, touched) in groups {
-            match top.filter(|_| {
-                touched.len() > MOST_IGNORED_FILES || bytes(&touched) > MOST_IGNORED_BYTES
-            }) {
-                Some(top) => set.add_output(workspace, &survey, &staged, &top, touched)?,
-                None => plain.extend(touched),
+        for (top, mut touched) in groups {
+            let is_within = |touched: &[Touched], (files, size): (usize, u64)| {
+                touched.len() <= files && bytes(touched) <= size
+            };
+            if let Some(top) = top {
+                touched.retain(|(path, old, new)| {
+                    !is_unchanged(
+                        &workspace.root().join(path),
+                        &staged.root.join(path),
+                        old.zip(*new),
+                    )
+                });
+                if !is_output(&top) {
+                    let has_tracked = survey.index.tracks(&top) == Some(true);
+                    plain.extend(touched.extract_if(.., |(path, ..)| {
+                        has_tracked && survey.index.tracks(path) == Some(true)
+                    }));
+                    let (users, new): (Vec<_>, Vec<_>) =
+                        touched.into_iter().partition(|(_, old, _)| old.is_some());
+                    touched = new;
+                    if is_within(&users, KEPT_IF_THE_USERS) { &mut plain } else { &mut touched }
+                        .extend(users);
+                }
+                if !is_within(&touched, KEPT_IF_NEW) {
+                    touched.sort_by(|left, right| left.0.cmp(&right.0));
+                    set.add_output(workspace, survey, &staged, &top, touched)?;
+                    continue;
+                }
             }
+            plain.extend(touched);
         }
         if bytes(&plain) > MOST_BYTES {
-            let advice = "If it is build output, name it in .gitignore first";
+            let advice =
+                "Change less at a time, or if it is build output, name it in .gitignore first";
             return Err(ToolError::Failed(format!(
                 "it changed more than the {} MiB that the ledger takes at once. {advice}",
                 MOST_BYTES >> 20
@@ -98,10 +140,20 @@ impl ChangeSet {
             let (old, mut new) = (read(real, before)?, read(&own, after)?);
             if let Some(new) = &mut new {
                 new.mode = new.mode.map(|mode| tame(mode, old.as_ref()));
+                let own_path = staged.root.as_os_str().as_encoded_bytes();
+                match new.content.strip_prefix(own_path).filter(|_| new.form() == LINK) {
+                    Some(rest) => new.content = [root.as_bytes(), rest].concat(),
+                    None => {
+                        set.names_the_stage |=
+                            memchr::memmem::find(&new.content, own_path).is_some()
+                    }
+                }
             }
             if old != new {
-                let target = check(workspace, &survey, &path)?;
-                set.changes.push(Change::new(Some(&root), &target, old, new));
+                let target = check(workspace, survey, &path)?;
+                let modified = after.and_then(|stat| stat.modified());
+                set.changes
+                    .push(Change { modified, ..Change::new(Some(&root), &target, old, new) });
                 set.before.push((path, before));
             }
         }
@@ -206,6 +258,16 @@ fn check(workspace: &Workspace, survey: &Survey, path: &Path) -> Result<String, 
 
 fn is_hidden(survey: &Survey, path: &Path) -> bool {
     survey.hidden.iter().any(|hidden| path.starts_with(hidden))
+}
+
+/// Build tools often write a file again as it was.
+fn is_unchanged(real: &Path, staged: &Path, stats: Option<(Stat, Stat)>) -> bool {
+    let hash = |path: &Path| {
+        Some(blake3::Hasher::new().update_reader(std::fs::File::open(path).ok()?).ok()?.finalize())
+    };
+    stats.is_some_and(|(old, new)| {
+        old.form() == FILE && (old.mode, old.size) == (new.mode, new.size)
+    }) && hash(real).is_some_and(|real| Some(real) == hash(staged))
 }
 
 fn bytes(touched: &[Touched]) -> u64 {

@@ -16,6 +16,8 @@ use seccompiler::{
     SeccompFilter, SeccompRule, apply_filter,
 };
 
+use super::warden;
+
 /// The first that stops a file from being truncated. Linux 6.2 has it.
 const NEEDED: ABI = ABI::V3;
 const WANTED: ABI = ABI::V6;
@@ -25,6 +27,8 @@ const FACTS: [&str; 4] =
     ["/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/sys/devices/system/cpu"];
 /// Marks the system calls of x86-64's second interface, which a filter must name too.
 const X32: i64 = 0x4000_0000;
+const SETXATTRAT: i64 = 463;
+const REMOVEXATTRAT: i64 = 466;
 
 /// What a new process calls to confine itself. It makes only system calls.
 pub fn prepare(
@@ -63,7 +67,7 @@ fn rules(readable: &[PathBuf], writable: [&Path; 2]) -> Result<RulesetCreated, R
         .add_rules(path_beneath_rules(writable, all))
 }
 
-fn filters() -> Result<[BpfProgram; 2], BackendError> {
+fn filters() -> Result<[BpfProgram; 3], BackendError> {
     let filter = |calls: Vec<(i64, Vec<SeccompRule>)>, errno: i32| {
         let both = calls
             .into_iter()
@@ -92,8 +96,41 @@ fn filters() -> Result<[BpfProgram; 2], BackendError> {
         libc::SYS_shmat,
         libc::SYS_msgget,
     ];
-    let mut closed: Vec<_> = closed.map(|call| (call, Vec::new())).into();
+    let always = |calls: &[i64]| calls.iter().map(|&call| (call, Vec::new())).collect::<Vec<_>>();
+    let mut closed = always(&closed);
     closed.push((libc::SYS_socketpair, vec![of_type(libc::SOCK_DGRAM)?, of_type(libc::SOCK_RAW)?]));
-    // setsid succeeds and does nothing, so that the session holds all that the command starts.
-    Ok([filter(closed, libc::EACCES)?, filter(vec![(libc::SYS_setsid, Vec::new())], 0)?])
+    closed.extend(warden::WATCHED.iter().map(|call| (call | X32, Vec::new())));
+    // These change a file's attributes, which Landlock does not govern. The ledger keeps none of them.
+    let unsupported = [
+        libc::SYS_setxattr,
+        libc::SYS_lsetxattr,
+        libc::SYS_fsetxattr,
+        libc::SYS_removexattr,
+        libc::SYS_lremovexattr,
+        libc::SYS_fremovexattr,
+        SETXATTRAT,
+        REMOVEXATTRAT,
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_utime,
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_utimes,
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_futimesat,
+    ];
+    // These succeed and do nothing. So the session holds all that the command starts, and no file
+    // changes hands.
+    let ignored = [
+        libc::SYS_setsid,
+        libc::SYS_fchown,
+        libc::SYS_fchownat,
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_chown,
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_lchown,
+    ];
+    Ok([
+        filter(closed, libc::EACCES)?,
+        filter(always(&unsupported), libc::EOPNOTSUPP)?,
+        filter(always(&ignored), 0)?,
+    ])
 }

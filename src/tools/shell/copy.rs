@@ -3,7 +3,10 @@
 use std::{
     fs::{self, File},
     io,
-    os::unix::fs::{PermissionsExt, symlink},
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{PermissionsExt, symlink},
+    },
     path::{Path, PathBuf},
     process::Command,
     thread,
@@ -15,30 +18,39 @@ use super::{
     changes::Staged,
     process::{self, Output},
     stage::{self, Stage, unlock},
-    survey::{Stat, Tree, walk},
+    survey::{Git, Stat, Tree, walk},
 };
 use crate::types::{FOLDER, FORM, LINK};
+
+/// Runs the command `$0`, and ends its processes when standard input closes, as it does if Spanloom dies.
+const WITH_WATCHDOG: &str = r#"exec 3<&0 </dev/null; ( (read _ <&3; kill -9 0) >/dev/null 2>&1 & ); exec /bin/sh -c "$0" 3<&-"#;
 
 pub fn run(job: &Job<'_>, stage: &mut Stage, is_confined: bool) -> io::Result<(Output, Staged)> {
     let (root, home) = (stage.kept_folder("copy")?, stage.folder("home")?);
     refresh(job, stage, &root)?;
     let mut readable = job.readable.clone();
-    if job.survey.has_git {
-        readable.extend(lend_git(job, stage, &root)?);
+    if job.survey.git == Git::Readable {
+        let real = job.workspace.root().join(".git");
+        readable.extend(lend_git(&real, stage.folder("git")?, &root, &job.survey.hidden)?);
     }
     await_tick(&home)?;
 
     let mut command = Command::new("/bin/sh");
-    command.args(["-c", job.command]).current_dir(&root).env_clear();
+    command.args(["-c", WITH_WATCHDOG, job.command]).current_dir(&root).env_clear();
     command.env("HOME", &home).env("TMPDIR", &home).envs(&job.variables);
+    let (lifeline, _held) = io::pipe()?;
+    command.stdin(lifeline);
     let output = match is_confined {
         #[cfg(target_os = "linux")]
-        true => process::run(command, job, super::confine::prepare(&readable, [&root, &home])?)?,
+        true => {
+            let confine = super::confine::prepare(&readable, [&root, &home])?;
+            super::warden::watch([&root, &home], || process::run(command, job, confine))?
+        }
         #[cfg(not(target_os = "linux"))]
         true => return Err(io::Error::other("only Linux has Landlock")),
         false => process::run(command, job, || Ok(()))?,
     };
-    if job.survey.has_git {
+    if job.survey.git == Git::Readable {
         stage::remove(&root.join(".git"));
     }
 
@@ -119,21 +131,38 @@ fn scan(root: &Path) -> io::Result<Tree> {
     Ok(tree)
 }
 
-/// Points the copy at a repository outside it, which borrows the real one's objects. Rights under
-/// Landlock only widen downwards, so nothing inside the copy could be read-only. Returns what git reads.
-fn lend_git(job: &Job<'_>, stage: &Stage, root: &Path) -> io::Result<[PathBuf; 2]> {
-    let (real, lent) = (job.workspace.root().join(".git"), stage.folder("git")?);
-    walk(&real, &mut |path, stat| {
-        let is_needed = stat.form() != FOLDER
-            || ["refs", "reftable", "info"].iter().any(|it| path.starts_with(it));
-        let is_hidden = job.survey.hidden.contains(&Path::new(".git").join(path));
-        Ok(is_needed && !is_hidden && duplicate(&real.join(path), &lent.join(path), &stat).is_ok())
+/// Gives the copy at `root` a repository in `lent`, which borrows the objects of the `real` one.
+/// Rights under Landlock only widen downwards, so nothing inside the copy could be read-only.
+/// Returns what git will read.
+fn lend_git(
+    real: &Path,
+    lent: PathBuf,
+    root: &Path,
+    hidden: &[PathBuf],
+) -> io::Result<Vec<PathBuf>> {
+    let mut readable = Vec::new();
+    walk(real, &mut |path, stat| {
+        let (from, to) = (real.join(path), lent.join(path));
+        // The top one's, or a submodule's.
+        let is_own = |name: &&str| {
+            path.ends_with(name)
+                && from.with_file_name("HEAD").is_file()
+                && !path.starts_with("refs")
+        };
+        if is_own(&"objects") {
+            fs::create_dir_all(to.join("info"))?;
+            fs::write(to.join("info/alternates"), from.as_os_str().as_bytes())?;
+            readable.push(from);
+            return Ok(false);
+        }
+        let is_needless = ["hooks", "lfs", "worktrees"].iter().any(is_own);
+        Ok(!is_needless
+            && !hidden.contains(&Path::new(".git").join(path))
+            && duplicate(&from, &to, &stat).is_ok())
     })?;
-    let objects = real.join("objects");
-    fs::create_dir_all(lent.join("objects/info"))?;
-    fs::write(lent.join("objects/info/alternates"), objects.as_os_str().as_encoded_bytes())?;
     symlink(&lent, root.join(".git"))?;
-    Ok([lent, objects])
+    readable.push(lent);
+    Ok(readable)
 }
 
 /// Waits until files get a later time than the copies have, or a quick change could go unseen.

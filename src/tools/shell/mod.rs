@@ -5,10 +5,13 @@ mod changes;
 #[cfg(target_os = "linux")]
 mod confine;
 mod copy;
+mod git;
 mod overlay;
 mod process;
 mod stage;
 mod survey;
+#[cfg(target_os = "linux")]
+mod warden;
 
 use std::{
     collections::BTreeMap,
@@ -23,7 +26,11 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 pub use self::{changes::ChangeSet, process::Ending};
-use self::{process::Output, stage::Stage, survey::Survey};
+use self::{
+    process::Output,
+    stage::Stage,
+    survey::{Git, Survey},
+};
 use super::{ToolError, Workspace, parse_arguments, spec};
 use crate::{
     config::{self, Environment, Sandbox},
@@ -34,7 +41,7 @@ use crate::{
 /// What commands may read of the system. The rest of `/etc` can hold credentials.
 const SYSTEM: &str = "/usr /bin /sbin /lib /lib32 /lib64 /etc/alternatives /etc/ld.so.cache /etc/ld.so.conf \
                       /etc/ld.so.conf.d /etc/passwd /etc/group /etc/nsswitch.conf /etc/localtime \
-                      /etc/os-release /etc/mime.types /etc/ssl/openssl.cnf";
+                      /etc/os-release /etc/mime.types /etc/ssl/openssl.cnf /etc/ssl/certs";
 const PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 pub struct Shell {
@@ -63,6 +70,8 @@ struct Job<'a> {
 pub struct Ran {
     pub ending: Ending,
     pub output: String,
+    /// What the model should know of the sandbox, to make sense of the output.
+    pub hint: Option<String>,
     /// Empty unless it ended by itself.
     pub changes: Result<ChangeSet, ToolError>,
 }
@@ -80,7 +89,8 @@ impl Shell {
     }
 
     pub fn spec() -> ToolSpec {
-        let description = "Run a shell command in the workspace. It has no network.";
+        let description =
+            "Run a shell command in the workspace, offline. Scratch files go in $TMPDIR.";
         spec("shell", description, json!({"command": {"type": "string"}}), &["command"])
     }
 
@@ -130,7 +140,7 @@ impl Shell {
             let workspace = Workspace::open(&root, &[], &[], Default::default())?;
             let cancel = CancellationToken::new();
             let Ran { output, changes, .. } =
-                self.run_in(sandbox, &workspace, "rm -r old", &|_| true, &cancel)?;
+                self.run_in(sandbox, &workspace, "chmod 700 old && rm -r old", &|_| true, &cancel)?;
             anyhow::ensure!(changes?.changes.len() == 2, "{}", output.trim());
             Ok(())
         };
@@ -192,11 +202,23 @@ impl Shell {
             Sandbox::Overlay => overlay::run(&job, &stage, &self.path)?,
             _ => copy::run(&job, &mut stage, sandbox == Sandbox::Landlock)?,
         };
+        let is_refused = ["Permission denied", "Read-only file system", "not permitted"]
+            .iter()
+            .any(|it| text.contains(it));
+        let hint = match &survey.git {
+ Git::Withheld(why) if text.contains("not a git repository") => Some(format!("git is withheld, because {why}")),
+ _ if sandbox == Sandbox::None || !is_refused => None,
+ _ => Some("it runs in a sandbox: use relative paths, and write only there or in $TMPDIR, and not to .git".into()),
+ };
+        let is_output = |top: &Path| {
+            let (root, top) = (workspace.root().to_string_lossy(), top.to_string_lossy());
+            self.store.reader().and_then(|reader| reader.is_output(&root, &top)).unwrap_or_default()
+        };
         let changes = match ending {
-            Ending::Exited(_) => ChangeSet::collect(workspace, survey, staged, stage),
+            Ending::Exited(_) => ChangeSet::collect(workspace, &survey, staged, stage, is_output),
             Ending::TimedOut | Ending::Cancelled => Ok(ChangeSet::default()),
         };
-        Ok(Ran { ending, output: text, changes })
+        Ok(Ran { ending, output: text, hint, changes })
     }
 
     /// The system's folders and the config's, less the workspace and Spanloom's own wherever they lie.

@@ -4,7 +4,7 @@ use std::{
     env, fs, io,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
-    process::Command,
+    process::{Command, Stdio},
 };
 
 use super::{
@@ -12,7 +12,7 @@ use super::{
     changes::Staged,
     process::{self, Output},
     stage::{Stage, unlock},
-    survey::{Stat, Tree, under, walk},
+    survey::{Git, Stat, Survey, Tree, under, walk},
 };
 use crate::types::{FOLDER, FORM};
 
@@ -40,7 +40,7 @@ pub fn run(job: &Job<'_>, stage: &Stage, path: &str) -> io::Result<(Output, Stag
         command.arg("--ro-bind").args([path, path]);
     }
     command.arg("--overlay-src").arg(root).arg("--overlay").args([&upper, &work, root]);
-    if job.survey.has_git {
+    if job.survey.git == Git::Readable {
         // The lower layer alone would show what is hidden in it.
         let git = root.join(".git");
         command.arg("--overlay-src").arg(&git).arg("--overlay").args([
@@ -57,8 +57,9 @@ pub fn run(job: &Job<'_>, stage: &Stage, path: &str) -> io::Result<(Output, Stag
         command.args(["--setenv", name, value]);
     }
     command.args(["--", "/bin/sh", "-c", job.command]);
+    command.stdin(Stdio::null());
     let output = process::run(command, job, || Ok(()))?;
-    Ok((output, read(&upper, &job.survey.visible, &masks)?))
+    Ok((output, read(&upper, job.survey, &masks)?))
 }
 
 fn git_masks(stage: &Stage, job: &Job<'_>) -> io::Result<PathBuf> {
@@ -89,8 +90,8 @@ fn hide(lower: &Path, upper: &Path, hidden: &[PathBuf]) -> io::Result<Tree> {
     Ok(folders)
 }
 
-/// What the upper folder says of the workspace that was `visible`.
-fn read(upper: &Path, visible: &Tree, masks: &Tree) -> io::Result<Staged> {
+/// What the upper folder says of the workspace that was surveyed.
+fn read(upper: &Path, survey: &Survey, masks: &Tree) -> io::Result<Staged> {
     let mut staged = Staged { root: upper.into(), written: Tree::new(), removed: Vec::new() };
     let (mut present, mut covered) = (Tree::new(), Vec::new());
     unlock(upper, Stat::of(&fs::metadata(upper)?))?;
@@ -99,12 +100,18 @@ fn read(upper: &Path, visible: &Tree, masks: &Tree) -> io::Result<Staged> {
         if stat.form() != FOLDER || is_opaque(&upper.join(path)) {
             covered.push(path.to_owned());
         }
-        if stat.form() != WHITEOUT && stat.is_ordinary() {
+        if stat.is_ordinary() {
             present.insert(path.into(), stat);
+        } else if stat.form() == WHITEOUT
+            && !survey.visible.contains_key(path)
+            && !survey.hidden.iter().any(|it| it == path)
+        {
+            // It came after the survey.
+            staged.removed.push(path.into());
         }
         Ok(true)
     })?;
-    let below = covered.iter().flat_map(|top| under(visible, top)).map(|(path, _)| path);
+    let below = covered.iter().flat_map(|top| under(&survey.visible, top)).map(|(path, _)| path);
     staged.removed.extend(below.filter(|path| !present.contains_key(*path)).cloned());
     present.retain(|path, stat| masks.get(path) != Some(stat));
     staged.written = present;

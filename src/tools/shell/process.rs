@@ -5,7 +5,7 @@ use std::{
     fs,
     io::{self, Read},
     os::unix::process::{CommandExt, ExitStatusExt},
-    process::{Command, Stdio},
+    process::Command,
     thread,
     time::{Duration, Instant},
 };
@@ -54,7 +54,7 @@ pub fn run(
     mut confine: impl FnMut() -> io::Result<()> + Send + Sync + 'static,
 ) -> io::Result<Output> {
     let (mut pipe, writer) = io::pipe()?;
-    command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
+    command.stdout(writer.try_clone()?).stderr(writer);
     let detach = move || {
         setsid()?;
         #[cfg(target_os = "linux")]

@@ -33,13 +33,17 @@ impl Stage {
     pub fn new(store: &Store) -> io::Result<Self> {
         let all = store.folder().join("stages");
         for entry in fs::read_dir(&all).into_iter().flatten().flatten() {
-            if store.try_lock(&entry.file_name().to_string_lossy())?.is_some() {
+            if let Some(_lock) = store.try_lock(&entry.file_name().to_string_lossy())? {
                 remove(&entry.path());
             }
         }
-        let name = format!("stage-{:016x}", fastrand::u64(..));
-        let lock = store.try_lock(&name)?.ok_or(io::ErrorKind::AlreadyExists)?;
-        Ok(Self { root: all.join(name), copied: BTreeMap::new(), _lock: lock })
+        // The lowest number that is free, since build output may hold the copy's path.
+        for name in (1..).map(|number: u32| format!("stage-{number}")) {
+            if let Some(lock) = store.try_lock(&name)? {
+                return Ok(Self { root: all.join(name), copied: BTreeMap::new(), _lock: lock });
+            }
+        }
+        unreachable!("there are not that many stages")
     }
 
     pub fn borrow(pool: &Arc<Mutex<Vec<Self>>>, store: &Store) -> io::Result<Borrowed> {

@@ -4,13 +4,15 @@ use std::{
     collections::{BTreeMap, HashMap},
     fs::{self, File, Metadata},
     io::{self, Read},
-    os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::Mutex,
+    time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use tokio_util::sync::CancellationToken;
 
+use super::git::Index;
 use crate::{
     ledger::disk,
     tools::Workspace,
@@ -36,8 +38,17 @@ pub struct Survey {
     /// Without the top `.git`, which no command can change.
     pub visible: Tree,
     pub hidden: Vec<PathBuf>,
-    /// The top `.git` is a folder that the command may read.
-    pub has_git: bool,
+    /// The top `.git`.
+    pub git: Git,
+    pub index: Index,
+}
+
+#[derive(PartialEq)]
+pub enum Git {
+    Absent,
+    Readable,
+    /// For this reason.
+    Withheld(String),
 }
 
 impl Stat {
@@ -62,6 +73,11 @@ impl Stat {
         fs::symlink_metadata(path).ok().map(|metadata| Self::of(&metadata))
     }
 
+    pub fn modified(&self) -> Option<SystemTime> {
+        let [.., seconds, nanos] = self.changed;
+        UNIX_EPOCH.checked_add(Duration::new(seconds.try_into().ok()?, nanos as u32))
+    }
+
     pub fn form(&self) -> u32 {
         self.mode & FORM
     }
@@ -80,7 +96,8 @@ impl Survey {
         cancel: &CancellationToken,
     ) -> io::Result<Self> {
         let (root, git) = (workspace.root(), Path::new(".git"));
-        let mut survey = Self { visible: Tree::new(), hidden: Vec::new(), has_git: false };
+        let index = Index::read(&root.join(git));
+        let mut survey = Self { visible: Tree::new(), hidden: Vec::new(), git: Git::Absent, index };
         // Folders that the policy withholds, which are shown only on the way to a file that it does not.
         let mut doubtful = Vec::new();
         walk(root, &mut |path, stat| {
@@ -95,7 +112,7 @@ impl Survey {
                 || (stat.form() == FILE && holds_key(workspace, path, stat, keys));
             match () {
                 () if is_hidden => survey.hidden.push(path.into()),
-                () if path == git && is_folder => survey.has_git = true,
+                () if path == git && is_folder => survey.git = Git::Readable,
                 () if path.starts_with(git) && path != git => {}
                 () => drop(survey.visible.insert(path.into(), stat)),
             }
@@ -103,7 +120,7 @@ impl Survey {
                 (is_folder && !is_hidden && !path.starts_with(git) && !permits(path))
                     .then(|| path.to_owned()),
             );
-            Ok(!is_hidden && !path.ends_with(".git/objects"))
+            Ok(!is_hidden && path != ".git/objects")
         })?;
         for folder in doubtful.into_iter().rev() {
             if under(&survey.visible, &folder).nth(1).is_none() {
@@ -112,21 +129,32 @@ impl Survey {
                 survey.hidden.push(folder);
             }
         }
-        // git would show a hidden file that it tracks.
-        let index = fs::read(root.join(".git/index")).unwrap_or_default();
-        let is_tracked = |path: &PathBuf| {
-            let name = path.as_os_str().as_bytes();
-            memchr::memmem::find_iter(&index, name).any(|at| {
-                let is_whole = at >= 2 && (index[at - 2] & 0x0f == 0 || index[at - 2] < 0x20);
-                is_whole && matches!(index.get(at + name.len()), Some(0 | b'/'))
-            })
-        };
-        if survey.has_git && (!permits(git) || survey.hidden.iter().any(is_tracked)) {
-            survey.hidden.retain(|path| !path.starts_with(git));
-            survey.hidden.push(git.into());
-            survey.has_git = false;
-        }
+        survey.withhold_repositories(permits);
         Ok(survey)
+    }
+
+    /// Hides each repository that would show a hidden file.
+    fn withhold_repositories(&mut self, permits: &dyn Fn(&Path) -> bool) {
+        let is_in_git = |path: &&PathBuf| path.iter().any(|part| part == ".git");
+        let hidden: Vec<_> = self.hidden.iter().filter(|path| !is_in_git(path)).cloned().collect();
+        let nested = self.visible.keys().filter(|path| path.ends_with(".git"));
+        let holds_hidden = |git: &&PathBuf| {
+            git.parent().is_some_and(|top| hidden.iter().any(|it| it.starts_with(top)))
+        };
+        // What the operator withholds by policy may be in the history even if it is not tracked now.
+        let shown =
+            hidden.iter().find(|path| !permits(path) || self.index.tracks(path).unwrap_or(true));
+        let mut withheld: Vec<_> = nested.filter(holds_hidden).cloned().collect();
+        if let Some(path) = shown.filter(|_| self.git == Git::Readable) {
+            let what = if permits(path) { path.display().to_string() } else { "a file".into() };
+            self.git = Git::Withheld(format!("it could show {what}, which you may not read"));
+            withheld.push(".git".into());
+        }
+        for git in withheld {
+            self.visible.retain(|path, _| !path.starts_with(&git));
+            self.hidden.retain(|path| !path.starts_with(&git));
+            self.hidden.push(git);
+        }
     }
 }
 

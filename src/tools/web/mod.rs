@@ -188,7 +188,8 @@ async fn read(response: Response, has_moved: bool) -> Result<Body, ToolError> {
     let kind: Mime =
         header(&response, CONTENT_TYPE).and_then(|it| it.parse().ok()).unwrap_or(mime::TEXT_HTML);
     let is_html = ["html", "xhtml"].contains(&kind.subtype().as_str());
-    let is_data = ["json", "xml"].contains(&kind.suffix().unwrap_or(kind.subtype()).as_str());
+    let is_data = ["json", "xml", "yaml", "x-yaml", "toml", "javascript"]
+        .contains(&kind.suffix().unwrap_or(kind.subtype()).as_str());
     if kind.type_() != mime::TEXT && !is_data {
         return Err(ToolError::Failed(format!("{url} is {}, not text", kind.essence_str())));
     }
