@@ -15,6 +15,7 @@ mod spans;
 mod spending;
 mod traces;
 pub mod words;
+mod write_log;
 mod writes;
 
 use std::{
@@ -38,7 +39,8 @@ pub use owners::Owner;
 pub use queue::{Backlog, Cursor, QueueId, Queued};
 pub use recorder::Recorder;
 pub use spending::day_of;
-pub use writes::{WriteFilter, WriteLog};
+pub use write_log::WriteLog;
+pub use writes::WriteFilter;
 
 use crate::types::SetupError;
 

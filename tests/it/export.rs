@@ -327,3 +327,16 @@ fn spans_that_a_collector_drops_from_an_accepted_batch_are_reported() {
     assert_says(&progress, &["refused spans: too old", "refused 1 span;"]);
     assert_eq!(collector.spans().len(), 16);
 }
+
+#[test]
+fn a_write_sends_the_ledgers_head_and_none_of_its_content() {
+    let collector = Collector::accepting();
+    let rig = script::obedient().env(ENDPOINT, &collector.url);
+    rig.result(script::note("private title", "private text"));
+    let head = rig.json(&["audit", "verify"])["head"].clone();
+    assert_eq!(
+        named(&collector, "execute_tool knowledge_write")["attributes"]["spanloom.ledger.head"],
+        head
+    );
+    assert!(!json!(collector.spans()).to_string().contains("private"));
+}

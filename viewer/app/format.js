@@ -19,7 +19,8 @@ export function duration(ms) {
 export function tokens({ input_tokens, output_tokens, unreported_calls, estimated_tokens }) {
   const total = count((input_tokens ?? 0) + (output_tokens ?? 0) + (estimated_tokens ?? 0), "token");
   if (estimated_tokens) return `an estimated ${total}`;
-  if (input_tokens === null && output_tokens === null) return unreported_calls ? "tokens unknown" : "no tokens";
+  if (input_tokens === null && output_tokens === null)
+    return unreported_calls ? "tokens unknown" : "no tokens";
   return unreported_calls ? `at least ${total}` : total;
 }
 
