@@ -1,6 +1,7 @@
 //! The ledger's hand on the disk. It follows no link, and leaves no workspace.
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, HashSet},
     ffi::OsStr,
     fs,
@@ -59,17 +60,11 @@ pub fn read(dir: &Dir, path: &Path) -> io::Result<Option<Node>> {
 /// Puts changes in an order in which they can be made, and notes the folders that they need.
 /// A folder that would still hold something is not removed. The error says what is in the way.
 pub fn arrange(mut changes: Vec<Change>) -> Result<Vec<Change>, String> {
-    // Removals go first, from the inside out.
-    changes.sort_by(|left, right| {
-        (left.new.is_some(), &left.target).cmp(&(right.new.is_some(), &right.target))
-    });
-    let removals = changes.partition_point(|change| change.new.is_none());
-    changes[..removals].reverse();
-    let place = |change: &Change| Some(Path::new(change.workspace.as_ref()?).join(&change.target));
     let kept = changes.iter().filter(|change| change.new.is_some()).filter_map(place);
     let needed: HashSet<PathBuf> = kept
         .flat_map(|path| path.ancestors().skip(1).map(PathBuf::from).collect::<Vec<_>>())
         .collect();
+    sort(&mut changes, &needed);
     // The form of each path after the changes so far.
     let mut forms: BTreeMap<PathBuf, Option<u32>> = BTreeMap::new();
     let mut arranged = Vec::with_capacity(changes.len());
@@ -96,6 +91,7 @@ pub fn arrange(mut changes: Vec<Change>) -> Result<Vec<Change>, String> {
             Path::new(&change.target).ancestors().zip(path.ancestors()).skip(1).collect();
         above.pop();
         let mut is_new = false;
+        change.folder = None;
         for (name, folder) in above.into_iter().rev().filter(|_| form.is_some()) {
             let on_disk = || {
                 fs::symlink_metadata(folder)
@@ -128,6 +124,31 @@ pub fn arrange(mut changes: Vec<Change>) -> Result<Vec<Change>, String> {
         arranged.push(change);
     }
     Ok(arranged)
+}
+
+/// Removals go from the inside out, and last, so that a crash in the middle of a move leaves the
+/// file in one place or both. Only those go first that are in the way of something.
+fn sort(changes: &mut [Change], needed: &HashSet<PathBuf>) {
+    // Without case, as some file systems have it.
+    let key = |path: &Path| path.to_string_lossy().to_lowercase();
+    let files =
+        changes.iter().filter(|change| change.new.as_ref().is_some_and(|new| new.form() != FOLDER));
+    let files: HashSet<_> = files.filter_map(|change| Some(key(&place(change)?))).collect();
+    changes.sort_by_cached_key(|change| {
+        let is_in_the_way = |path: PathBuf| {
+            needed.contains(&path) || path.ancestors().any(|it| files.contains(&key(it)))
+        };
+        let name = change.target.clone();
+        match &change.new {
+            Some(_) => (1, Ok(name)),
+            None if place(change).is_some_and(is_in_the_way) => (0, Err(Reverse(name))),
+            None => (2, Err(Reverse(name))),
+        }
+    });
+}
+
+fn place(change: &Change) -> Option<PathBuf> {
+    Some(Path::new(change.workspace.as_ref()?).join(&change.target))
 }
 
 /// Makes the change that has the id `id` in the ledger, if it is one to a workspace.

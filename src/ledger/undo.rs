@@ -1,7 +1,7 @@
 //! Taking writes back, and keeping what others have changed since.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     path::Path,
 };
 
@@ -51,6 +51,28 @@ pub struct UndoPlan {
     changes: Vec<Change>,
 }
 
+struct Target<'a> {
+    workspace: Option<&'a str>,
+    name: &'a str,
+    /// Oldest first.
+    steps: Vec<Step<'a>>,
+}
+
+#[derive(Clone, Copy)]
+enum Step<'a> {
+    Wrote(&'a Write),
+    /// The target is a folder that was made to hold this write's file.
+    MadeFolder(&'a Write),
+}
+
+impl<'a> Target<'a> {
+    fn writes(&self) -> impl Iterator<Item = &'a Write> {
+        self.steps
+            .iter()
+            .filter_map(|step| if let Step::Wrote(write) = *step { Some(write) } else { None })
+    }
+}
+
 impl Remark {
     fn on(write: &Write, reason: impl Into<String>) -> Self {
         Self { write: Some(write.id), target: write.target.clone(), reason: reason.into() }
@@ -61,7 +83,7 @@ impl UndoPlan {
     /// What it would take, as things stand, to undo `writes`, which are oldest first.
     pub fn new(pen: &Pen<'_>, writes: &[Write]) -> Result<Self> {
         let (reader, mut report) = (pen.reader(), Undo::default());
-        let (undone, mut targets) = (reader.undone()?, BTreeMap::<_, Vec<&Write>>::new());
+        let (undone, mut due) = (reader.undone()?, Vec::new());
         for write in writes {
             let obstacle = match write.kind {
                 WriteKind::Outside => Some("it was made outside Spanloom"),
@@ -74,12 +96,12 @@ impl UndoPlan {
                 (_, Some(by)) => {
                     report.skipped.push(Remark::on(write, format!("write {by} undid it")))
                 }
-                _ => targets.entry((&write.workspace, &write.target)).or_default().push(write),
+                _ => due.push(write),
             }
         }
         let mut changes = Vec::new();
-        for writes in targets.values() {
-            match reverse(reader, writes, &undone)? {
+        for target in steps(reader, writes, &due)? {
+            match reverse(reader, &target, &undone)? {
                 Ok(change) if change.old != change.new => changes.push(change),
                 Ok(change) => {
                     let reason = if change.old.is_some() {
@@ -87,12 +109,12 @@ impl UndoPlan {
                     } else {
                         "it no longer exists"
                     };
-                    report.skipped.extend(writes.iter().map(|write| Remark::on(write, reason)))
+                    report.skipped.extend(target.writes().map(|write| Remark::on(write, reason)))
                 }
                 Err(conflict) => report.conflicts.push(conflict),
             }
         }
-        changes.extend(made_folders(reader, &changes)?);
+
         let changes = disk::arrange(changes).unwrap_or_else(|reason| {
             report.conflicts.push(Remark { write: None, target: String::new(), reason });
             Vec::new()
@@ -120,20 +142,21 @@ impl UndoPlan {
     }
 }
 
-/// The one change that takes back these writes to one target.
+/// The one change that takes back all the steps of a target.
 fn reverse(
     reader: &Reader,
-    writes: &[&Write],
+    subject: &Target<'_>,
     undone: &HashMap<i64, i64>,
 ) -> Result<Result<Change, Remark>> {
-    let (workspace, target) = (writes[0].workspace.as_deref(), &writes[0].target);
+    let (workspace, target) = (subject.workspace, subject.name);
+    let (Step::Wrote(first) | Step::MadeFolder(first)) = subject.steps[0];
     let now = match workspace {
         Some(workspace) => {
             match disk::open(workspace).and_then(|dir| disk::read(&dir, target.as_ref())) {
                 Ok(node) => node,
                 Err(error) => {
                     return Ok(Err(Remark::on(
-                        writes[0],
+                        first,
                         format!("cannot read it in {workspace}: {error}"),
                     )));
                 }
@@ -144,17 +167,22 @@ fn reverse(
             .map(Node::text),
     };
     let versions = reader.versions(workspace, target)?;
-    if let Some(last) =
-        versions.last().filter(|last| now.is_none() && writes.iter().all(|it| it.id != last.id))
+    if let Some(last) = versions
+        .last()
+        .filter(|last| now.is_none() && subject.writes().last().is_some_and(|own| own.id < last.id))
         && let Some(Write { id, target, .. }) =
             reader.other_half_of_move(last)?.filter(|it| !undone.contains_key(&it.id))
     {
         let reason = format!("it has been moved to {target} since, in writes {} and {id}", last.id);
-        return Ok(Err(Remark::on(writes[0], reason)));
+        return Ok(Err(Remark::on(first, reason)));
     }
 
     let mut change = Change::new(workspace, target, now.clone(), now);
-    for write in writes.iter().rev() {
+    for step in subject.steps.iter().rev() {
+        let Step::Wrote(write) = step else {
+            change.new.take_if(|node| node.form() == FOLDER);
+            continue;
+        };
         let Some(mut nodes) = reader.nodes(write)? else {
             return Ok(Err(Remark::on(write, "its content has been erased")));
         };
@@ -228,24 +256,35 @@ fn merge_texts(now: &Node, old: &Node, new: &Node) -> Result<Vec<u8>, String> {
     merged.map(|text| style.encode(&text)).map_err(|line| format!("line {line} has been changed"))
 }
 
-/// The removal of each folder that was made for some write, and holds a file that is to go.
-fn made_folders(reader: &Reader, changes: &[Change]) -> Result<Vec<Change>> {
-    let mut folders = BTreeSet::new();
-    for change in changes.iter().filter(|change| change.new.is_none()) {
-        let above = Path::new(&change.target).ancestors().skip(1).filter_map(Path::to_str);
-        folders.extend(above.filter_map(|folder| Some((change.workspace.as_deref()?, folder))));
-    }
-    for change in changes {
-        folders.remove(&(change.workspace.as_deref().unwrap_or_default(), &change.target));
-    }
-    let mut removals = Vec::new();
-    for (workspace, folder) in folders {
-        if reader.was_made(workspace, folder)?
-            && let Some(node) = disk::read(&disk::open(workspace)?, folder.as_ref())?
-            && node.form() == FOLDER
-        {
-            removals.push(Change::new(Some(workspace), folder, Some(node), None));
+/// What each target has been through, of the writes that are `due` to be undone among those `chosen`.
+fn steps<'a>(reader: &Reader, chosen: &'a [Write], due: &[&'a Write]) -> Result<Vec<Target<'a>>> {
+    let mut targets = BTreeMap::<_, Vec<Step<'a>>>::new();
+    let in_use: HashSet<_> = due.iter().flat_map(|write| folders_above(write)).collect();
+    let due: HashSet<_> = due.iter().map(|write| write.id).collect();
+    for write in chosen {
+        let (workspace, is_due) = (write.workspace.as_deref(), due.contains(&write.id));
+        let is_made = |(_, folder): &(_, &str)| {
+            write.folder.as_ref().is_some_and(|top| Path::new(folder).starts_with(top))
+        };
+        for folder in folders_above(write).filter(is_made) {
+            // When its maker was undone, it had to stay for the others' files.
+            if is_due
+                || (in_use.contains(&folder) && reader.versions(workspace, folder.1)?.is_empty())
+            {
+                targets.entry(folder).or_default().push(Step::MadeFolder(write));
+            }
+        }
+        if is_due {
+            targets.entry((workspace, &write.target)).or_default().push(Step::Wrote(write));
         }
     }
-    Ok(removals)
+    Ok(targets
+        .into_iter()
+        .map(|((workspace, name), steps)| Target { workspace, name, steps })
+        .collect())
+}
+
+fn folders_above(write: &Write) -> impl Iterator<Item = (Option<&str>, &str)> {
+    let folders = Path::new(&write.target).ancestors().skip(1).filter_map(Path::to_str);
+    folders.filter(|_| write.workspace.is_some()).map(|folder| (write.workspace.as_deref(), folder))
 }

@@ -98,6 +98,8 @@ impl Call<'_> {
         let span = self.start_span(agent, iteration, name);
 
         self.await_turn().await;
+        let shortfall = self.earlier.as_deref().and_then(Earlier::shortfall);
+        shortfall.into_iter().for_each(|shortfall| agent.emit(shortfall, What::Warning));
         let result = match self.earlier.as_deref().and_then(Earlier::effect) {
             Some(effect) => effect.inspect(|body| agent.history.note_files(&body.files)),
             None => self.perform(agent, &span).await,

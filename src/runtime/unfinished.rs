@@ -73,8 +73,11 @@ impl Unfinished {
 
         let mut calls: HashMap<String, Earlier> = HashMap::new();
         if !reply.body.calls.is_empty() {
-            let writes = reader
-                .writes(&WriteFilter { trace: Some(reply.trace_id), ..WriteFilter::default() })?;
+            let writes = reader.writes(&WriteFilter {
+                trace: Some(reply.trace_id),
+                with_abandoned: true,
+                ..WriteFilter::default()
+            })?;
             for span in reader.spans_of_calls(&reply)? {
                 let new = Earlier {
                     place: Place::of(&span),
@@ -126,10 +129,32 @@ impl Unfinished {
 }
 
 impl Earlier {
+    /// What to say if a crash left a command's changes half made. Its writes are in the order they were made.
+    pub fn shortfall(&self) -> Option<String> {
+        let span = self.writes.last()?.author.span_id;
+        let own = self
+            .writes
+            .iter()
+            .filter(|it| it.author.span_id == span && it.kind != WriteKind::Outside);
+        let (lost, made): (Vec<_>, Vec<_>) = own.partition(|it| it.state == WriteState::Abandoned);
+        let (next, first, last) = (lost.first()?, made.first()?.id, made.last()?.id);
+        Some(format!(
+            "Spanloom was stopped when {} of this command's {} changes had been made, before the one to {}. It was not run again. `spanloom undo --write {first}-{last}` takes those back",
+            made.len(),
+            made.len() + lost.len(),
+            next.target
+        ))
+    }
+
     /// The result of a call that had, or may have had, its effect, and so must not run again.
     pub fn effect(&self) -> Option<Result<Body, ToolError>> {
-        let first = self.writes.first()?;
-        if self.writes.iter().any(|write| write.state != WriteState::Applied) {
+        let writes: Vec<_> =
+            self.writes.iter().filter(|it| it.state != WriteState::Abandoned).collect();
+        let first = writes.first()?;
+        if let Some(shortfall) = self.shortfall() {
+            return Some(Err(ToolError::Failed(shortfall)));
+        }
+        if writes.iter().any(|write| write.state != WriteState::Applied) {
             return Some(Err(ToolError::OutcomeUnknown));
         }
         if first.kind != WriteKind::Outside && first.author.tool != "shell" {
@@ -140,8 +165,7 @@ impl Earlier {
             };
             return Some(Ok(tools::receipt(Some(first.action), &first.target, version)));
         }
-        let done: Vec<_> =
-            self.writes.iter().map(|it| format!("{} {}", it.action, it.target)).collect();
+        let done: Vec<_> = writes.iter().map(|it| format!("{} {}", it.action, it.target)).collect();
         let words = format!("{} {}", prompts::RESULT_LOST, text::summarise(&done.join(", "), 2000));
         Some(Ok(Body::framed(Role::Tool, &words)))
     }

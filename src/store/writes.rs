@@ -22,12 +22,15 @@ pub struct WriteFilter {
     pub note: Option<String>,
     pub since: Option<i64>,
     pub until: Option<i64>,
+    /// Lists those that never reached their target too.
+    pub with_abandoned: bool,
 }
 
 impl Reader {
-    /// Oldest first, without those that never reached their target.
+    /// Oldest first.
     pub fn writes(&self, filter: &WriteFilter) -> Result<Vec<Write>> {
-        let (mut terms, mut values) = (vec!["standing != 'abandoned'"], Vec::<&dyn ToSql>::new());
+        let (mut terms, mut values) =
+            (vec!["(? OR standing != 'abandoned')"], vec![&filter.with_abandoned as &dyn ToSql]);
         let helpers = filter.helpers.as_ref().map(serde_json::to_string).transpose()?;
         let mut narrow = |term: &'static str, more| {
             terms.push(term);
@@ -143,20 +146,15 @@ impl Reader {
         Ok(undone)
     }
 
-    /// Whether a command has left build output under this name.
-    pub fn is_output(&self, workspace: &str, target: &str) -> Result<bool> {
-        let select =
-            "SELECT 1 FROM writes WHERE workspace = ? AND target = ? AND kind = 'output' AND new";
-        Ok(self.connection.prepare_cached(select)?.exists([workspace, target])?)
-    }
-
-    /// Whether a folder was made to hold some write's file.
-    pub fn was_made(&self, workspace: &str, folder: &str) -> Result<bool> {
+    /// From when to when each command's build output was put under this name.
+    pub fn output_times(&self, workspace: &str, target: &str) -> Result<Vec<(i64, i64)>> {
         let mut select = self.connection.prepare_cached(
-            "SELECT 1 FROM writes WHERE workspace = ?1 AND target > ?2 || '/' AND target < ?2 || '0'
-                                    AND length(folder) <= length(?2)",
+            "SELECT at, coalesce((SELECT ended_at FROM spans WHERE spans.span_id = writes.span_id), ?3)
+             FROM writes WHERE workspace = ?1 AND target = ?2 AND kind = 'output'",
         )?;
-        Ok(select.exists([workspace, folder])?)
+        Ok(select
+            .query_map((workspace, target, i64::MAX), |row| row.try_into())?
+            .collect::<Result<_, _>>()?)
     }
 
     /// The tool calls that showed a model some version of a write's target since, with its hash.
@@ -192,7 +190,7 @@ pub fn select(connection: &Connection, condition: &str, values: impl Params) -> 
                     'intended') AS standing,
                 (SELECT lower(hex(hash)) FROM contents WHERE id = old),
                 (SELECT lower(hex(hash)) FROM contents WHERE id = new),
-                old_mode, new_mode, undoes
+                old_mode, new_mode, undoes, folder
          FROM writes WHERE {condition}"
     ))?;
     select.query_and_then(values, from_row)?.collect()
@@ -221,6 +219,7 @@ fn from_row(row: &Row<'_>) -> Result<Write> {
         new_hash: row.get(16)?,
         old_mode: row.get(17)?,
         new_mode: row.get(18)?,
+        folder: row.get(20)?,
         undoes: from_json(row.get_ref(19)?.as_str_or_null()?)?,
     })
 }

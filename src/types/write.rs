@@ -43,6 +43,9 @@ pub struct Write {
     /// As in [`Node`].
     pub old_mode: Option<u32>,
     pub new_mode: Option<u32>,
+    /// As in [`Change`].
+    #[serde(skip)]
+    pub folder: Option<String>,
     /// The writes that this one takes back.
     pub undoes: Vec<i64>,
 }

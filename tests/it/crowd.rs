@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::{
     rig::{script::*, *},
-    shell::in_each_sandbox,
+    shell::{in_each_sandbox, seeds},
 };
 
 in_each_sandbox!(each_write_is_its_helpers_and_one_helper_or_the_whole_trace_can_be_undone);
@@ -31,9 +31,8 @@ fn action(seed: u64, helper: usize, step: usize) -> Value {
     }
 }
 
-/// `CROWD_SEEDS=50` runs more.
 fn each_write_is_its_helpers_and_one_helper_or_the_whole_trace_can_be_undone(sandbox: &str) {
-    for seed in 0..std::env::var("CROWD_SEEDS").map_or(2, |count| count.parse().unwrap()) {
+    for seed in 0..seeds() {
         let rig = Rig::new(move |asked| {
             match (asked.task().parse(), asked.step()) {
             (Err(_), 0) => calls((0..HELPERS).map(|number| {

@@ -34,7 +34,13 @@ in_each_sandbox!(
     a_data_folder_inside_the_workspace_stays_hidden,
     modes_and_times_change_inside_the_workspace_and_only_through_the_ledger,
     no_repository_shows_a_hidden_file,
+    random_moves_of_files_and_folders_are_undone_exactly,
 );
+
+/// For the seeded tests. `UNDO_SEEDS=50` runs more.
+pub fn seeds() -> u64 {
+    std::env::var("UNDO_SEEDS").map_or(2, |count| count.parse().unwrap())
+}
 
 pub fn rig(sandbox: &str, config: &str) -> Rig {
     obedient().config(&format!("[shell]\nsandbox = '{sandbox}'\n{config}"))
@@ -186,7 +192,7 @@ fn a_command_that_changes_nothing_needs_no_approval_and_one_that_does_shows_its_
         let approval = server.approvals(1).remove(0);
         assert_says(
             text(&approval["preview"]),
-            &["delete b\nmodify a\n", "+++ a\n@@ -1 +1 @@\n-", "\n+new"],
+            &["modify a\ndelete b\n", "+++ a\n@@ -1 +1 @@\n-", "\n+new"],
         );
         assert_eq!(rig.read("b").unwrap(), "x");
         if is_overtaken {
@@ -207,7 +213,7 @@ fn a_command_that_changes_nothing_needs_no_approval_and_one_that_does_shows_its_
         } else {
             assert_eq!(
                 (pluck(&list(&report["writes"]), "target"), rig.read("a").unwrap()),
-                (vec![json!("b"), json!("a")], "new\n".into())
+                (vec![json!("a"), json!("b")], "new\n".into())
             );
             assert_eq!(rig.json(&["audit", "--path", "b"])[0]["approval"], approval["id"]);
         }
@@ -293,6 +299,11 @@ fn large_ignored_output_is_applied_and_listed_in_summary(sandbox: &str) {
     rig.spanloom(&["undo", "--trace", "last"]);
     assert_eq!(rig.read("cache/119").unwrap(), "kept");
 
+    let rig = rig.file("target/own.db", vec![7; 5 << 20]);
+    rig.result(shell("rm target/own.db"));
+    assert_eq!(rig.spanloom(&["undo", "--trace", "last"]).code, 0);
+    fs::remove_file(rig.path("work space/target/own.db")).unwrap();
+
     // Ignoring a folder does not get its loss past the ledger.
     rig.result(shell("echo data >> .gitignore; rm -r data target"));
     assert!(!rig.path("work space/target").exists());
@@ -365,6 +376,51 @@ fn no_repository_shows_a_hidden_file(sandbox: &str) {
         assert!(result.contains("not a git repository") && !result.contains("hidden"), "{result}");
         assert_eq!(result.contains("git is withheld"), folder == ".");
     }
+}
+
+fn random_moves_of_files_and_folders_are_undone_exactly(sandbox: &str) {
+    for seed in 0..seeds() * 4 {
+        let rig = rig(sandbox, "").file("a/b/f", "1").file("a/c", "2").file("b", "3");
+        fs::set_permissions(rig.path("work space/a"), fs::Permissions::from_mode(0o700)).unwrap();
+        rig.result(shell("mkdir c"));
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut path = || ["a", "b", "c", "d", "a/b", "c/a", "d/b", "b/c"][random.usize(..8)];
+        let command = |step: u64| match (seed + step * 7) % 6 {
+            0..=2 => format!("mv {} {}", path(), path()),
+            3 => format!("mkdir -p {0}; echo {step} > {0}/f", path()),
+            4 => format!("cp -r {} {}", path(), path()),
+            _ => format!("rm -r {}", path()),
+        };
+        let (before, commands) =
+            (rig.snapshot(), (0..8).map(command).chain(["echo > z".into()]).collect::<Vec<_>>());
+        rig.results(commands.iter().map(|it| shell(it)).collect(), &[]);
+        let output = rig.spanloom(&["undo", "--trace", "last"]);
+        assert_eq!(rig.snapshot(), before, "{commands:?}: {}", output.stderr);
+    }
+}
+
+#[test]
+fn a_crash_in_the_middle_of_a_move_loses_no_file_and_is_reported() {
+    let rig = (0..2000).fold(rig("landlock", ""), |rig, number| {
+        rig.file(&format!("from/{number}"), number.to_string())
+    });
+    let before = rig.snapshot();
+    let running =
+        rig.spawn(&["run", &json!([shell("mv from to")]).to_string(), "--allow", "shell"]);
+    eventually(|| rig.read("to/1").is_some());
+    drop(running);
+    assert!((0..2000).all(|number| {
+        ["from", "to"].iter().any(|it| rig.read(&format!("{it}/{number}")).is_some())
+    }));
+    assert_says(
+        &rig.spanloom(&["resume", "last"]).stderr,
+        &["of this command's 4001 changes had been made"],
+    );
+    assert_eq!(
+        [rig.spanloom(&["undo", "--trace", "last"]).code, rig.spanloom(&["audit", "verify"]).code],
+        [0, 0]
+    );
+    assert_eq!(rig.snapshot(), before);
 }
 
 fn git(rig: &Rig, script: &str) {

@@ -48,12 +48,13 @@ pub struct ChangeSet {
 type Touched = (PathBuf, Option<Stat>, Option<Stat>);
 
 impl ChangeSet {
+    /// `built` says at what times commands have put output under a name.
     pub(super) fn collect(
         workspace: &Workspace,
         survey: &Survey,
         staged: Staged,
         stage: Borrowed,
-        is_output: impl Fn(&Path) -> bool,
+        built: impl Fn(&Path) -> Vec<(i64, i64)>,
     ) -> Result<Self, ToolError> {
         let written = staged.written.iter().map(|(path, stat)| (path, Some(*stat)));
         let mut groups = BTreeMap::<Option<PathBuf>, Vec<Touched>>::new();
@@ -103,17 +104,22 @@ impl ChangeSet {
                         old.zip(*new),
                     )
                 });
-                if !is_output(&top) {
-                    let has_tracked = survey.index.tracks(&top) == Some(true);
-                    plain.extend(touched.extract_if(.., |(path, ..)| {
-                        has_tracked && survey.index.tracks(path) == Some(true)
+                let is_tracked = |path: &Path| survey.index.tracks(path) == Some(true);
+                if is_tracked(&top) {
+                    plain.extend(touched.extract_if(.., |(path, old, _)| {
+                        old.is_some_and(|it| it.form() != FOLDER) && is_tracked(path)
                     }));
-                    let (users, new): (Vec<_>, Vec<_>) =
-                        touched.into_iter().partition(|(_, old, _)| old.is_some());
-                    touched = new;
-                    if is_within(&users, KEPT_IF_THE_USERS) { &mut plain } else { &mut touched }
-                        .extend(users);
                 }
+                let times = built(&top);
+                let is_built =
+                    |old: &Stat| times.iter().any(|&(from, to)| old.was_changed_between(from, to));
+                let has_built = touched.iter().filter_map(|(_, old, _)| old.as_ref()).any(is_built);
+                let is_the_users =
+                    |old: Stat| if old.form() == FOLDER { !has_built } else { !is_built(&old) };
+                let users: Vec<_> =
+                    touched.extract_if(.., |(_, old, _)| old.is_some_and(is_the_users)).collect();
+                if is_within(&users, KEPT_IF_THE_USERS) { &mut plain } else { &mut touched }
+                    .extend(users);
                 if !is_within(&touched, KEPT_IF_NEW) {
                     touched.sort_by(|left, right| left.0.cmp(&right.0));
                     set.add_output(workspace, survey, &staged, &top, touched)?;

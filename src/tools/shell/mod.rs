@@ -210,12 +210,15 @@ impl Shell {
  _ if sandbox == Sandbox::None || !is_refused => None,
  _ => Some("it runs in a sandbox: use relative paths, and write only there or in $TMPDIR, and not to .git".into()),
  };
-        let is_output = |top: &Path| {
+        let built = |top: &Path| {
             let (root, top) = (workspace.root().to_string_lossy(), top.to_string_lossy());
-            self.store.reader().and_then(|reader| reader.is_output(&root, &top)).unwrap_or_default()
+            self.store
+                .reader()
+                .and_then(|reader| reader.output_times(&root, &top))
+                .unwrap_or_default()
         };
         let changes = match ending {
-            Ending::Exited(_) => ChangeSet::collect(workspace, &survey, staged, stage, is_output),
+            Ending::Exited(_) => ChangeSet::collect(workspace, &survey, staged, stage, built),
             Ending::TimedOut | Ending::Cancelled => Ok(ChangeSet::default()),
         };
         Ok(Ran { ending, output: text, hint, changes })

@@ -78,6 +78,12 @@ impl Stat {
         UNIX_EPOCH.checked_add(Duration::new(seconds.try_into().ok()?, nanos as u32))
     }
 
+    /// In nanoseconds since the Unix epoch.
+    pub fn was_changed_between(&self, from: i64, to: i64) -> bool {
+        // Files' times lag the clock by up to a tick.
+        (from - 10_000_000..=to).contains(&(self.changed[0] * 1_000_000_000 + self.changed[1]))
+    }
+
     pub fn form(&self) -> u32 {
         self.mode & FORM
     }

@@ -17,7 +17,7 @@ const MOST_TAGS: usize = 100_000;
 /// Converting recurses, and so gets a stack of its own.
 const DEEPEST: usize = 1000;
 const STACK: usize = 64 << 20;
-/// Of the columns that one cell spans, and of the rows.
+/// Of the columns that one cell spans.
 const WIDEST: usize = 100;
 const UNREAD: [&str; 7] = ["script", "style", "template", "svg", "nav", "iframe", "select"];
 
@@ -92,32 +92,43 @@ fn table(handlers: &dyn Handlers, element: &Element) -> Option<HandlerResult> {
     };
     let (captions, sections): (Vec<_>, Vec<_>) =
         children(element.node).partition(|node| is(node, &["caption"]));
-    let rows = sections.iter().flat_map(children).filter(|row| is(row, &["tr"]));
-    let rows: Vec<Vec<_>> =
-        rows.map(|row| children(&row).filter(|cell| is(cell, &["td", "th"])).collect()).collect();
+    // Each row's cells, and how many rows its section has from there on.
+    let mut rows: Vec<(Vec<_>, usize)> = Vec::new();
+    for section in &sections {
+        let own: Vec<_> = children(section).filter(|row| is(row, &["tr"])).collect();
+        let cells =
+            own.iter().map(|row| children(row).filter(|cell| is(cell, &["td", "th"])).collect());
+        rows.extend(cells.zip((1..=own.len()).rev()));
+    }
     let mut text: String =
         captions.iter().map(|caption| format!("\n\n{}", line(caption))).collect();
     // One that holds another lays out the page.
     if sections.iter().any(|section| section.find(|node| is(node, &["table"])).is_some()) {
-        text.extend(rows.iter().flatten().map(|cell| format!("\n\n{}", content(cell).trim())));
+        text.extend(
+            rows.iter()
+                .flat_map(|(cells, _)| cells)
+                .map(|cell| format!("\n\n{}", content(cell).trim())),
+        );
         return Some((text + "\n\n").into());
     }
 
     // For each column: its text, and for how many more rows.
     let mut columns: Vec<(String, usize)> = Vec::new();
     text.push('\n');
-    for (index, row) in rows.iter().enumerate() {
+    for (index, (row, left)) in rows.iter().enumerate() {
         let mut at = 0;
         for cell in row {
             let span = |name: &str| {
-                cell.attr(name).and_then(|it| it.parse().ok()).unwrap_or(1_usize).clamp(1, WIDEST)
+                cell.attr(name).and_then(|it| it.trim().parse().ok()).unwrap_or(1_usize)
             };
+            // No cell reaches past its section, and a height of 0 reaches just that far.
+            let height = Some(span("rowspan")).filter(|rows| *rows > 0).unwrap_or(*left).min(*left);
             at += columns.iter().skip(at).take_while(|(_, rows)| *rows > 0).count();
-            let (end, words) = (at + span("colspan"), line(cell));
+            let (end, words) = (at + span("colspan").clamp(1, WIDEST), line(cell));
             columns.resize(columns.len().max(end), Default::default());
             // A heading holds for each of its columns, but a figure must not be counted twice.
             let rest = if is(cell, &["th"]) { words.clone() } else { String::new() };
-            columns[at..end].fill((rest, span("rowspan")));
+            columns[at..end].fill((rest, height));
             (columns[at].0, at) = (words, end);
         }
         let used = columns.iter().rposition(|(_, rows)| *rows > 0).map_or(0, |last| last + 1);
