@@ -12,9 +12,9 @@ use super::{
     Options,
     arguments::{Audit, AuditJob},
     ask,
-    format::{count, short},
+    format::{count, short, time},
     report::indent,
-    writes::{self, time, what, who},
+    writes::{self, what, who},
 };
 use crate::{
     analysis::{self, Depth, Entry},

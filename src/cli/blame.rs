@@ -14,6 +14,8 @@ use crate::{
     },
 };
 
+const SEVERAL_SOURCES: &str = "The text has more than one source. The earliest write follows; give more of a line for another.";
+
 pub fn blame(options: &Options, Blame { first, text, at, file, note }: Blame) -> Result<()> {
     if let Some((trace, text)) = first.as_ref().zip(text) {
         let reader = options.store()?.reader()?;
@@ -59,9 +61,9 @@ pub fn blame(options: &Options, Blame { first, text, at, file, note }: Blame) ->
             write.as_ref().map_or_else(outside, |entry| writes::story(entry, &here)),
         ];
         if lines.iter().any(|line| line.write != lines[0].write) {
- parts.insert(1, "The text has more than one source. The earliest write follows; give more of a line for another.".into());
- }
- parts.extend(blame.iter().map(|blame| report::blame(blame, &text, "write")));
+            parts.insert(1, SEVERAL_SOURCES.into());
+        }
+        parts.extend(blame.iter().map(|blame| report::blame(blame, &text, "write")));
         parts.join("\n\n").trim_start_matches('\n').into()
     })
 }

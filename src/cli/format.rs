@@ -62,6 +62,11 @@ pub fn duration(milliseconds: Option<f64>) -> String {
     }
 }
 
+/// To the second.
+pub fn time(at: &str) -> String {
+    at[..19].replace('T', " ")
+}
+
 /// "main", "main follow-up" or "helper 2".
 pub fn agent(helper: Option<u32>, follow_up: bool) -> String {
     match helper {

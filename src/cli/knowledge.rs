@@ -9,7 +9,12 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 
-use super::{Options, arguments::Knowledge, format::count, note, writes::time};
+use super::{
+    Options,
+    arguments::Knowledge,
+    format::{count, time},
+    note,
+};
 use crate::{
     ledger::Ledger,
     tools::{

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::format::{agent, cost, count, duration, short, spending, tokens};
+use super::format::{agent, cost, count, duration, short, spending, time, tokens};
 use crate::{
     analysis::{Blame, Hop, Step, StepDetail, StepMessage, Tree, Verdict},
     types::{Kind, RunStatus, SpanId, SpanStatus, TraceSummary, text::summarise},
@@ -31,7 +31,7 @@ pub fn traces(traces: &[TraceSummary], limit: u32) -> String {
     lines.extend(traces.iter().map(|trace| {
         row([
             &short(trace.trace_id),
-            &trace.started_at[..19].replace('T', " "),
+            &time(&trace.started_at),
             trace.status.as_str(),
             &duration(trace.duration_ms),
             &trace.helper_count.to_string(),

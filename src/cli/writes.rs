@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::{
     Options,
     arguments::Writes,
-    format::{agent, short},
+    format::{agent, short, time},
     report::indent,
 };
 use crate::{
@@ -119,11 +119,6 @@ pub fn what(Entry { write, undone_by, .. }: &Entry, here: &Path) -> String {
 
 pub fn numbers(ids: &[i64]) -> String {
     ids.iter().map(i64::to_string).collect::<Vec<_>>().join(", ")
-}
-
-/// To the second.
-pub fn time(at: &str) -> String {
-    at[..19].replace('T', " ")
 }
 
 /// All that is known of one write.

@@ -18,6 +18,11 @@ impl Environment {
         self.0.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
     }
 
+    /// Whether a setting that should name a variable can be shown. Anything else may be the key itself.
+    pub fn is_usual_name(text: &str) -> bool {
+        text.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
+    }
+
     pub(super) fn switch(&self, name: &str) -> Result<Option<bool>, SetupError> {
         let parse = |value: &str| match value.to_lowercase().as_str() {
             "true" | "1" | "yes" | "on" => Ok(true),

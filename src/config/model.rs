@@ -88,11 +88,10 @@ impl ModelConfig {
 
     pub fn key<'a>(&self, environment: &'a Environment) -> Result<Option<&'a str>, SetupError> {
         let Some(variable) = &self.api_key_env else { return Ok(None) };
-        let is_name = |c: char| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_';
         match environment.get(variable) {
             Some(key) if key.chars().all(|c| c.is_ascii_graphic() || c == ' ') => Ok(Some(key)),
             Some(_) => Err(format!("{variable} holds a character that no key has. Set it again.")),
-            None if variable.chars().all(is_name) => Err(format!(
+            None if Environment::is_usual_name(variable) => Err(format!(
                 "the model {} needs a key, but {variable} is not set. Set it, or remove \
                  api_key_env from the config if the server needs no key.",
                 self.name

@@ -217,13 +217,10 @@ fn reverse(
 
 /// `now`, without the change from `old` to `new`. The error says what has happened to it.
 fn revert(now: Option<Node>, old: Option<Node>, new: Option<Node>) -> Result<Option<Node>, String> {
-    let is_like = |node: &Option<Node>| {
-        let essence = |node: &Option<Node>| {
-            node.as_ref().map(|node| (node.form(), blake3::hash(&node.content)))
-        };
-        essence(node) == essence(&now)
-    };
-    let (is_as_written, is_as_before) = (is_like(&new), is_like(&old));
+    let [is_as_written, is_as_before] = [&new, &old].map(|node| match (node, &now) {
+        (Some(node), Some(now)) => node.form() == now.form() && node.content == now.content,
+        (node, now) => node.is_none() && now.is_none(),
+    });
     match (now, old, new) {
         (Some(now), Some(old), Some(new))
             if now.form() == old.form() && old.form() == new.form() =>

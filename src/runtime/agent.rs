@@ -3,6 +3,7 @@
 use std::{collections::HashMap, future::pending, panic::AssertUnwindSafe, sync::Arc};
 
 use futures_util::FutureExt;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::{
     Shared,
@@ -21,6 +22,7 @@ use super::{
 };
 use crate::{
     telemetry::{Place, Span, SpanBuilder, names},
+    tools::ToolError,
     types::{Body, Kind, Message, Role, RunStatus, SpanStatus, Usage, What},
 };
 
@@ -282,6 +284,20 @@ impl Agent {
 
     pub fn shared(&self) -> &Arc<Shared> {
         &self.request.shared
+    }
+
+    /// Waits for a share of something scarce. The user waits for the main agent, so only helpers queue.
+    pub async fn queue_at<'a>(
+        &self,
+        shares: &'a Semaphore,
+    ) -> Result<Option<SemaphorePermit<'a>>, ToolError> {
+        let share = async {
+            match self.helper {
+                Some(_) => shares.acquire().await.ok(),
+                None => None,
+            }
+        };
+        self.leash.in_call(share).await
     }
 
     pub fn emit(&self, text: impl Into<String>, what: What) {

@@ -1,6 +1,5 @@
 //! `shell` at the gate. A confined command runs first, and then its changes are judged.
 
-use futures_util::future::OptionFuture;
 use tokio::task::spawn_blocking;
 
 use super::{
@@ -95,8 +94,7 @@ pub async fn run(
 async fn execute(agent: &Agent, command: String) -> Result<Ran, ToolError> {
     let (shared, workspace) = (agent.shared().clone(), agent.request.workspace().clone());
     // A helper that may have to ask has given up its slot.
-    let turn = OptionFuture::from(agent.helper.as_ref().map(|_| agent.shared().commands.acquire()));
-    let _turn = agent.leash.guard(turn).await.map_err(|_| ToolError::Cancelled)?;
+    let _turn = agent.queue_at(&agent.shared().commands).await?;
     let (permits, cancel) = (
         reads::permits(agent, shared.catalog.get(READ_FILE), false),
         agent.leash.cancel.child_token(),

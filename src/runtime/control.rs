@@ -52,7 +52,7 @@ pub async fn wait(agent: &Agent, arguments: Value) -> Result<Body, ToolError> {
             () = agent.new_message() => {}
         }
     };
-    agent.leash.guard(waiting).await.map_err(|_| ToolError::Cancelled)?;
+    agent.leash.in_call(waiting).await?;
     Ok(collect(agent, &helpers))
 }
 

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::slots::{Rank, Slot, Slots};
 use crate::{
-    tools::ToolError,
+    tools::{TOOL_TIMEOUT, ToolError},
     types::{ConversationId, RunStatus},
 };
 
@@ -135,14 +135,15 @@ impl Leash {
         }
     }
 
-    /// As [`Self::guard`], for a tool that may take this long.
-    pub async fn tool<T>(
-        &self,
-        at_most: Duration,
-        work: impl Future<Output = T>,
-    ) -> Result<T, ToolError> {
-        let in_time = self.guard(timeout(at_most, work)).await.map_err(|_| ToolError::Cancelled)?;
-        in_time.map_err(|_| ToolError::overran(at_most))
+    /// As [`Self::guard`], inside a tool call, which any stop ends as cancelled.
+    pub async fn in_call<T>(&self, work: impl Future<Output = T>) -> Result<T, ToolError> {
+        self.guard(work).await.map_err(|_| ToolError::Cancelled)
+    }
+
+    /// As [`Self::in_call`], for no longer than a tool may take.
+    pub async fn tool<T>(&self, work: impl Future<Output = T>) -> Result<T, ToolError> {
+        let in_time = self.in_call(timeout(TOOL_TIMEOUT, work)).await?;
+        in_time.map_err(|_| ToolError::overran(TOOL_TIMEOUT))
     }
 
     /// The stop that is coming, if no more than a tenth of the time is left.

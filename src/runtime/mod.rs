@@ -14,7 +14,6 @@ mod conversation;
 mod course;
 mod dispatch;
 mod feed;
-
 mod follower;
 mod gate;
 mod helper;
@@ -38,7 +37,6 @@ mod turn;
 mod unfinished;
 mod upkeep;
 mod view;
-
 mod workers;
 mod writes;
 
@@ -57,7 +55,6 @@ pub use catalog::check_names;
 pub use course::{Outcome, Started};
 pub use feed::{Listener, Subscription};
 pub use follower::Follower;
-
 pub use request::{Denial, Terms};
 pub use resume::Resumer;
 pub use upkeep::Log;
@@ -73,7 +70,7 @@ use crate::{
     otlp::{ExportNotice, ExportReport},
     store::{Entry, Recorder, Store},
     telemetry::Telemetry,
-    tools::{Shell, Web, Workspace},
+    tools::{Shell, Web, Workspace, mcp},
     types::{ConversationId, SetupError, TraceId},
 };
 
@@ -133,7 +130,9 @@ pub fn check(
     environment: &Environment,
 ) -> Result<(), SetupError> {
     catalog::check(config)?;
-    Catalog::new(config, environment)?;
+    for (name, server) in &config.mcp {
+        mcp::Server::new(name, server, environment)?;
+    }
     brief::check_profiles(config)?;
     upkeep::check_schedules(config)?;
     // That there is no model is an error only once one is needed.

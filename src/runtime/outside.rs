@@ -8,7 +8,7 @@ use crate::{
     config::{Permission, Subject},
     telemetry::names,
     tools::{
-        TOOL_TIMEOUT, ToolError,
+        ToolError,
         mcp::{Answer, Remote},
     },
     types::{Body, WriteState},
@@ -22,12 +22,12 @@ pub async fn fetch(agent: &Agent, tool: &Entry, url: Url) -> Result<Body, ToolEr
             Permission::Ask => agent.request.allows(tool),
             Permission::Deny => false,
         };
-    agent.leash.tool(TOOL_TIMEOUT, agent.shared().web.fetch(url, may_follow)).await?
+    agent.leash.tool(agent.shared().web.fetch(url, may_follow)).await?
 }
 
 pub async fn search(caller: &Caller<'_>) -> Result<Body, ToolError> {
     let agent = caller.agent;
-    agent.leash.tool(TOOL_TIMEOUT, agent.shared().web.search(caller.arguments.clone())).await?
+    agent.leash.tool(agent.shared().web.search(caller.arguments.clone())).await?
 }
 
 pub async fn mcp(
@@ -40,13 +40,13 @@ pub async fn mcp(
     span.set(names::TRANSPORT, if remote.server.config.url.is_some() { "tcp" } else { "pipe" });
     let author =
         if remote.is_read_only { None } else { Some(caller.consent(permission, None).await?) };
-    let line = leash.guard(remote.line()).await.map_err(|_| ToolError::Cancelled)??;
+    let line = leash.in_call(remote.line()).await??;
     line.protocol_version().into_iter().for_each(|version| span.set(names::MCP_VERSION, version));
 
     let write = OptionFuture::from(author.map(|author| writes::begin_call(caller, author)))
         .await
         .transpose()?;
-    let answer = leash.guard(line.call(caller.arguments.clone(), span.place().ids())).await;
+    let answer = leash.in_call(line.call(caller.arguments.clone(), span.place().ids())).await;
     let (state, result) = match answer {
         Ok(Answer::Result(body)) => (WriteState::Applied, Ok(*body)),
         Ok(Answer::Error(code, message)) => {
@@ -61,7 +61,7 @@ pub async fn mcp(
             };
             (WriteState::Unknown, Err(ToolError::Failed(cause + advice)))
         }
-        Err(_) => (WriteState::Unknown, Err(ToolError::Cancelled)),
+        Err(cancelled) => (WriteState::Unknown, Err(cancelled)),
     };
     if let Some(id) = write {
         writes::note(caller, write, writes::end_call(caller, id, state).await, None);

@@ -2,7 +2,6 @@
 
 use std::{path::Path, sync::Arc, time::Instant};
 
-use futures_util::future::OptionFuture;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::task::spawn_blocking;
@@ -91,9 +90,6 @@ async fn on_thread(
     agent: &Agent,
     work: impl FnOnce() -> Result<Body, ToolError> + Send + 'static,
 ) -> Result<Body, ToolError> {
-    // The user waits for the main agent, so its reads do not queue behind the helpers'.
-    let thread =
-        OptionFuture::from(agent.helper.as_ref().map(|_| agent.shared().tool_threads.acquire()));
-    let _thread = agent.leash.guard(thread).await.map_err(|_| ToolError::Cancelled)?;
-    agent.leash.tool(TOOL_TIMEOUT, spawn_blocking(work)).await?.map_err(ToolError::crashed)?
+    let _thread = agent.queue_at(&agent.shared().tool_threads).await?;
+    agent.leash.tool(spawn_blocking(work)).await?.map_err(ToolError::crashed)?
 }

@@ -10,7 +10,6 @@ pub struct Workers(Option<Runtime>);
 impl Workers {
     pub fn start() -> io::Result<Self> {
         let mut builder = Builder::new_multi_thread();
-
         Ok(Self(Some(builder.thread_name("spanloom-helpers").enable_all().build()?)))
     }
 

@@ -114,8 +114,7 @@ async fn with_pen<T: Send + 'static>(
     work: impl FnOnce(&mut Pen<'_>) -> Result<T, ToolError> + Send + 'static,
 ) -> Result<T, ToolError> {
     let shared = agent.shared();
-    let waiting = agent.leash.guard(shared.ledger.clone().lock_owned());
-    let mut ledger = waiting.await.map_err(|_| ToolError::Cancelled)?;
+    let mut ledger = agent.leash.in_call(shared.ledger.clone().lock_owned()).await?;
     let (store, cancel) = (shared.recorder.store().clone(), agent.leash.cancel.clone());
     let run = move || {
         let ledger = match &mut *ledger {

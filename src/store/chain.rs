@@ -109,8 +109,13 @@ impl Reader {
                 "SELECT max(writes.id) AS latest FROM writes JOIN chain ON write = writes.id
                  WHERE kind = 'note' AND state = 'applied' GROUP BY target
                  HAVING latest IS NOT (SELECT write FROM notes WHERE title = target)",
-                "is its note's latest, but the knowledge base shows another"),
-("SELECT write FROM notes WHERE NOT EXISTS (SELECT 1 FROM writes WHERE id = write AND title = target AND kind = 'note')", "is shown as a note that it did not write"),
+                "is its note's latest, but the knowledge base shows another",
+            ),
+            (
+                "SELECT write FROM notes WHERE NOT EXISTS
+                 (SELECT 1 FROM writes WHERE id = write AND title = target AND kind = 'note')",
+                "is shown as a note that it did not write",
+            ),
         ] {
             for id in connection.prepare(query)?.query_map([], |row| row.get::<_, i64>(0))? {
                 faults.push(format!("write {} {fault}", id?));

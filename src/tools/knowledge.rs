@@ -127,8 +127,11 @@ pub fn find(
     let mut notes = reader.search_notes(&terms, MOST_FOUND, &permits).map_err(unreadable)?;
     // A sentence without spaces may hold a word of one character.
     if notes.is_empty() && terms.len() > 1 {
-        terms = words::terms(query, true);
-        notes = reader.search_notes(&terms, MOST_FOUND, &permits).map_err(unreadable)?;
+        let loose = words::terms(query, true);
+        if loose != terms {
+            notes = reader.search_notes(&loose, MOST_FOUND, &permits).map_err(unreadable)?;
+            terms = loose;
+        }
     }
     let hit = |note: Note| {
         let text = reader.text_of(&note).map_err(unreadable)?.unwrap_or_default();

@@ -93,10 +93,7 @@ impl Server {
         environment: &Environment,
     ) -> Result<Self, SetupError> {
         let value = |variable: &String| {
-            // Anything but a usual name may be the key itself.
-            let is_name =
-                variable.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_');
-            let shown = if is_name { variable } else { "a variable" };
+            let shown = if Environment::is_usual_name(variable) { variable } else { "a variable" };
             let missing = || SetupError(format!("[mcp.{name}] needs {shown}, which is not set."));
             environment.get(variable).map(String::from).ok_or_else(missing)
         };

@@ -40,7 +40,7 @@ fn each_write_is_its_helpers_and_one_helper_or_the_whole_trace_can_be_undone(san
             })),
             (Ok(helper), step @ ..STEPS) => {
                 let pair = action(seed, helper, step);
- call(text(&pair[0]), pair[1].clone()).after(fastrand::u64(..20))
+                call(text(&pair[0]), pair[1].clone()).after(fastrand::u64(..20))
             }
             _ => say("done"),
         }

@@ -31,8 +31,8 @@ impl Site {
             let response = match request.uri().path() {
                 "/reports/q3" => of("text/html", PAGE.into()),
                 "/table" => of("text/html", "<table><tr><td>Item<td>Q3<td>Q4<tr><td>Fees<td><td>3|4<tr><td colspan=2>Sum<td>9</table>".into()),
-"/spans" => of("text/html", "<base href=/b/><table><thead><tr><th rowspan=2>Region<th colspan='2 '>EUR<tbody><tr><th rowspan=0>North<td>10<sup>3</sup><td><del>5</del> 4<tr><td><a href=c>1</a><td>2</table>".into()),
-"/latin" => of("text/html; charset=ISO-8859-1", b"<p>caf\xe9"[..].into()),
+                "/spans" => of("text/html", "<base href=/b/><table><thead><tr><th rowspan=2>Region<th colspan='2 '>EUR<tbody><tr><th rowspan=0>North<td>10<sup>3</sup><td><del>5</del> 4<tr><td><a href=c>1</a><td>2</table>".into()),
+                "/latin" => of("text/html; charset=ISO-8859-1", b"<p>caf\xe9"[..].into()),
                 "/data" => of("application/ld+json", r#"{"a": "<b>"}"#.into()),
                 "/image" => of("image/png", "x".into()),
                 "/app" => of("text/html", "<script>draw()</script>".into()),

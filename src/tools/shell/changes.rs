@@ -224,8 +224,8 @@ impl ChangeSet {
             let now = Stat::at(&workspace.root().join(path)).filter(|_| is_there);
             // Two commands may well make the same folder.
             let is_new_folder = before.is_none() && now.is_some_and(|now| now.form() == FOLDER);
-            let made =
-                self.changes.iter().position(|it| is_new_folder && Path::new(&it.target) == path);
+            let find = || self.changes.iter().position(|it| Path::new(&it.target) == path);
+            let made = is_new_folder.then(find).flatten();
             match made.map(|index| (index, self.changes[index].new.as_ref().map(Node::form))) {
                 Some((index, Some(FOLDER))) if self.changes[index].carried.is_empty() => {
                     drop(self.changes.remove(index))

@@ -38,6 +38,10 @@ use crate::{
     types::ToolSpec,
 };
 
+/// Added to the output of a command that was refused something.
+const CONFINED: &str =
+    "it runs in a sandbox: use relative paths, and write only there or in $TMPDIR, and not to .git";
+
 /// What commands may read of the system. The rest of `/etc` can hold credentials.
 const SYSTEM: &str = "/usr /bin /sbin /lib /lib32 /lib64 /etc/alternatives /etc/ld.so.cache /etc/ld.so.conf \
                       /etc/ld.so.conf.d /etc/passwd /etc/group /etc/nsswitch.conf /etc/localtime \
@@ -206,10 +210,12 @@ impl Shell {
             .iter()
             .any(|it| text.contains(it));
         let hint = match &survey.git {
- Git::Withheld(why) if text.contains("not a git repository") => Some(format!("git is withheld, because {why}")),
- _ if sandbox == Sandbox::None || !is_refused => None,
- _ => Some("it runs in a sandbox: use relative paths, and write only there or in $TMPDIR, and not to .git".into()),
- };
+            Git::Withheld(why) if text.contains("not a git repository") => {
+                Some(format!("git is withheld, because {why}"))
+            }
+            _ if sandbox == Sandbox::None || !is_refused => None,
+            _ => Some(CONFINED.into()),
+        };
         let built = |top: &Path| {
             let (root, top) = (workspace.root().to_string_lossy(), top.to_string_lossy());
             self.store
