@@ -3,18 +3,7 @@
 //!
 //! To run agents inside your own program, start at [`Spanloom`]. What this page lists under
 //! "Re-exports" is the library's API. The modules are what the commands are made of, and may change.
-//!
-//! A module uses only those below it in this list:
-//!
-//! - [`cli`] turns commands into calls of the runtime; [`demo`] is the scripted model behind one of them.
-//! - [`library`] is the API for programs.
-//! - [`server`] turns HTTP into calls of the runtime, and serves the viewer.
-//! - [`runtime`] is conversations, the agent loop, helpers, their limits and the tool gate.
-//! - [`analysis`] builds trees and blame from the record alone.
-//! - [`model`], [`tools`] and [`otlp`] talk to the outside world.
-//! - [`telemetry`] makes spans and feeds them to the store; [`ledger`] records and makes writes.
-//! - [`store`] is SQLite.
-//! - [`config`] and [`types`] are settings and plain data.
+//! `docs/architecture.md` in the repository maps them.
 
 pub mod analysis;
 pub mod cli;

@@ -1,4 +1,4 @@
-//! What the model client and the exporter share of HTTP.
+//! What all of Spanloom's HTTP clients share.
 
 use std::time::{Duration, SystemTime};
 

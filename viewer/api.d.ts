@@ -826,7 +826,7 @@ export type Instruction = {
  */
 helper: SpanId | null, helper_number: number | null, text: string, };
 
-export type Reading = { at: string, trace_id: TraceId, span_id: SpanId, helper: SpanId | null, helper_number: number | null, iteration: number | null, tool: string,
+export type Reading = { at: string, trace_id: TraceId, span_id: SpanId, helper: SpanId | null, helper_number: number | null, holder: string | null, iteration: number | null, tool: string,
 /**
  * The write that made the version it saw. Null if that was an outside edit.
  */

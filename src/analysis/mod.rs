@@ -30,5 +30,5 @@ pub use record::Spot;
 pub use search::{Found, index, search};
 pub use tree::{Proposal, Step, Tree, helpers, proposals, tree};
 pub use writes::{
-    Depth, Entry, Instruction, Reading, Story, TextBlame, blame_text, entries, family, of_run,
+    Depth, Entry, Instruction, Reading, Story, TextBlame, among, blame_text, entries, of_run,
 };

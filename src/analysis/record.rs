@@ -18,7 +18,7 @@ use crate::{
     telemetry::names,
     types::{
         Kind, Message, MessageId, NotFound, Role, SpanId, SpanRecord, TOOL_SPAN, ToolCall, TraceId,
-        format,
+        format, holder,
     },
 };
 
@@ -188,9 +188,7 @@ impl<'a> Record<'a> {
             step: Step::new(span, self.reader.trace_start(span.trace_id)?),
             helper_number: agent.attribute(names::HELPER_NUMBER),
             follow_up: is_follow_up(&agent),
-            holder: agent
-                .attribute(names::AGENT_NAME)
-                .filter(|name: &String| agent.helper.is_none() && name != "main"),
+            holder: agent.attribute(names::AGENT_NAME).and_then(|name| holder(name, agent.helper)),
         })
     }
 }

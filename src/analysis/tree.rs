@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{Finding, Findings, Severity, Statement, findings::of_spans, writes::diff_of};
+use super::{Finding, Findings, Statement, findings::of_spans, writes::diff_of};
 use crate::{
     store::Reader,
     telemetry::{names, warnings},
@@ -98,8 +98,10 @@ impl Tree {
 }
 
 impl Step {
-    /// One line for it. `helper` is the number of the helper that it is.
-    pub fn label(&self, helper: Option<u32>) -> String {
+    /// One line for it. `numbers` are the helpers'.
+    pub fn label(&self, numbers: &HashMap<SpanId, u32>) -> String {
+        let helper =
+            self.helper.filter(|_| self.kind == Kind::Agent).and_then(|id| numbers.get(&id));
         let mut parts = vec![
             summarise(&self.name, 100)
                 + &helper.map(|number| format!(" {number}")).unwrap_or_default(),
@@ -161,8 +163,8 @@ pub fn tree(reader: &Reader, trace_id: TraceId) -> Result<Tree> {
     let (steps, depths) =
         depth_first(&spans).map(|(span, depth)| (Step::new(span, start), depth)).unzip();
     let trace = reader.trace(trace_id)?;
-    let Findings { findings, statements } = of_spans(reader, &trace, &spans)?;
-    let warnings = findings.iter().filter(|it| it.severity == Severity::Warning).count() as u32;
+    let found = of_spans(reader, &trace, &spans)?;
+    let (warnings, Findings { findings, statements }) = (found.warnings(), found);
     Ok(Tree {
         trace: TraceSummary { warnings: Some(warnings), ..trace },
         findings,

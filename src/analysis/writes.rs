@@ -16,7 +16,10 @@ use super::{
 use crate::{
     store::{Reader, WriteFilter},
     telemetry::names,
-    types::{Kind, Mark, NotFound, SpanId, SpanRecord, TraceId, Write, WriteKind, diff, timestamp},
+    types::{
+        Kind, Mark, NotFound, SetupError, SpanId, SpanRecord, TraceId, Write, WriteKind, diff,
+        timestamp,
+    },
 };
 
 /// One item of what `spanloom audit --json` prints.
@@ -64,6 +67,7 @@ pub struct Reading {
     pub span_id: SpanId,
     pub helper: Option<SpanId>,
     pub helper_number: Option<u32>,
+    pub holder: Option<String>,
     pub iteration: Option<u32>,
     pub tool: String,
     /// The write that made the version it saw. Null if that was an outside edit.
@@ -125,8 +129,35 @@ pub fn of_run(reader: &Reader, trace_id: TraceId) -> Result<Vec<Write>> {
     Ok(writes)
 }
 
+/// Narrows to a trace, and to a helper with all below it. That is named by its id, or by its number in the trace.
+pub fn among(
+    reader: &Reader,
+    trace: Option<TraceId>,
+    helper: Option<String>,
+) -> Result<WriteFilter> {
+    let find = |name: String| match (name.parse::<u32>().ok().filter(|_| name.len() < 4), trace) {
+        (Some(number), Some(trace)) => {
+            let helpers = super::helpers(reader, &reader.skeleton(trace)?)?;
+            let missing = || NotFound(format!("trace {trace} has no helper {number}."));
+            Ok((trace, helpers.iter().find(|it| it.number == number).ok_or_else(missing)?.id))
+        }
+        // Taken for the start of an id, it could mean some other helper.
+        (Some(_), None) => Err(SetupError(format!(
+            "each trace has its own helper {name}. Name the trace too, or give the helper's id."
+        ))
+        .into()),
+        (None, _) => reader.find_helper(&name),
+    };
+    let helper = helper.map(find).transpose()?;
+    Ok(WriteFilter {
+        trace: trace.or(helper.map(|(trace, _)| trace)),
+        helpers: helper.map(|(trace, id)| family(reader, trace, id)).transpose()?,
+        ..WriteFilter::default()
+    })
+}
+
 /// A helper and all below it.
-pub fn family(reader: &Reader, trace_id: TraceId, top: SpanId) -> Result<Vec<SpanId>> {
+fn family(reader: &Reader, trace_id: TraceId, top: SpanId) -> Result<Vec<SpanId>> {
     let (spans, mut family) = (reader.skeleton(trace_id)?, HashSet::from([top]));
     let owners: HashMap<_, _> = spans.iter().map(|span| (span.span_id, span.helper)).collect();
     for span in spans.iter().filter(|span| span.kind == Kind::Agent) {
@@ -262,13 +293,14 @@ fn readers(reader: &Reader, write: &Write) -> Result<(Vec<Reading>, Vec<Reading>
     for name in &names {
         for (span, hash) in reader.readings(name)? {
             let (version, is_tainted) = known.get(&Some(hash)).copied().unzip();
-            let helper = span.helper.map(|id| reader.span(span.trace_id, id)).transpose()?;
+            let spot = Record::new(reader, span.trace_id).spot(&span)?;
             let reading = Reading {
                 at: timestamp(span.started_at),
                 trace_id: span.trace_id,
                 span_id: span.span_id,
                 helper: span.helper,
-                helper_number: helper.and_then(|helper| helper.attribute(names::HELPER_NUMBER)),
+                helper_number: spot.helper_number,
+                holder: spot.holder,
                 iteration: span.iteration,
                 tool: span.tool().unwrap_or_default().into(),
                 version,

@@ -4,7 +4,11 @@ use std::path::PathBuf;
 
 use clap::{ArgGroup, Args, Parser, Subcommand};
 
-use crate::{analysis::Form, config::USUAL_ADDRESS, server::Scope, types::parse_time};
+use crate::{
+    analysis::Form,
+    config::{Scope, USUAL_ADDRESS},
+    types::parse_time,
+};
 
 /// Runs a chat agent with background helpers, and records every step.
 #[derive(Parser)]

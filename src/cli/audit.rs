@@ -25,7 +25,7 @@ use crate::{
 };
 
 const COLUMNS: &str = "id at trace_id span_id helper helper_number iteration tool approval approved_by \
-                       kind action target workspace state old_hash new_hash undoes undone_by";
+                       kind action target workspace state old_hash new_hash undoes undone_by holder";
 
 pub fn audit(options: &Options, audit: Audit) -> Result<()> {
     let Audit { job, writes, path, note, since, until, diff, csv } = audit;

@@ -13,7 +13,7 @@ use crate::{
     tools::knowledge,
     types::{
         NotFound, SetupError, Write,
-        text_file::{NOT_TEXT, TextFile},
+        text_file::{self, NOT_TEXT},
     },
 };
 
@@ -43,10 +43,7 @@ pub fn blame(options: &Options, Blame { first, text, at, file, note, write }: Bl
                 NotFound(format!("cannot read {}: {error}. {advice}.", path.display()))
             });
             let decode = |content: Vec<u8>| {
-                Ok(TextFile::decode(&content)
-                    .with_context(|| format!("{target} {NOT_TEXT}."))?
-                    .text()
-                    .into_owned())
+                text_file::read(&content).with_context(|| format!("{target} {NOT_TEXT}."))
             };
             (
                 analysis::history(&reader, Some(&workspace), &target, None)?,
@@ -101,8 +98,8 @@ pub fn postmortem(
     let extension = output.as_deref().and_then(Path::extension).unwrap_or_default();
     let is_page = ["html", "htm"].iter().any(|it| extension.eq_ignore_ascii_case(it));
     let form = form.unwrap_or(if is_page { Form::Html } else { Form::Markdown });
-    let trace_id = options.trace(&options.ledger()?, trace)?;
-    let report = analysis::postmortem(&options.open_store()?, trace_id, wrong, form)?;
+    let reader = options.ledger()?;
+    let report = analysis::postmortem(&reader, options.trace(&reader, trace)?, wrong, form)?;
     match output {
         Some(path) => {
             fs::write(&path, report).with_context(|| format!("cannot write {}", path.display()))

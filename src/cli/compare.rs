@@ -19,7 +19,7 @@ use crate::{
     types::{
         Origin, SetupError, TraceId,
         text::summarise,
-        text_file::{NOT_TEXT, TextFile},
+        text_file::{self, NOT_TEXT},
     },
 };
 
@@ -49,9 +49,7 @@ pub async fn fork(
         let fault =
             |cause: String| SetupError(format!("--output-file: {} {cause}.", path.display()));
         let content = fs::read(&path).map_err(|error| fault(format!("cannot be read: {error}")))?;
-        TextFile::decode(&content)
-            .map(|file| file.text().into_owned())
-            .ok_or_else(|| fault(NOT_TEXT.into()))
+        text_file::read(&content).ok_or_else(|| fault(NOT_TEXT.into()))
     };
     let output = output.or(output_file.map(read).transpose()?);
     let replace =

@@ -13,7 +13,7 @@ use crate::{
     model::{Facts, Price},
     net,
     runtime::{self, Setup},
-    tools::Shell,
+    tools::{SYSTEM_PATH, Shell},
     types::{SetupError, format::count},
 };
 
@@ -69,6 +69,7 @@ pub async fn doctor(options: &Options, environment: Environment, is_offline: boo
             Err(error) => report.problems.push(error.0),
         }
     }
+    report.problems.extend(store.check().err().map(|error| error.0));
     let shell = Shell::new(&config.shell, &store, &environment);
     let confined = report.add_shell(&config.shell, &shell, &environment);
     report.problems.extend(confined.err().map(|error| error.0));
@@ -82,7 +83,7 @@ pub async fn doctor(options: &Options, environment: Environment, is_offline: boo
     }));
 
     let is_misconfigured = !report.problems.is_empty();
-    let secrets = Secrets::gather(&config, &environment);
+    let secrets = Secrets::gather(&config, &environment, store.token());
     let trials = (models.iter().map(|it| trial::model(it, &environment, &secrets).boxed()))
         .chain(
             config.mcp.iter().map(|(name, it)| trial::mcp_server(name, it, &environment).boxed()),
@@ -185,7 +186,7 @@ fn toolchains(home: &Path, path: &str) -> Option<String> {
     let folders: Vec<PathBuf> = folders.filter(|folder| folder.exists()).collect();
     let programs =
         path.split(':').filter(|it| folders.iter().any(|folder| Path::new(it).starts_with(folder)));
-    let path = programs.chain(["/usr/local/bin", "/usr/bin", "/bin"]).collect::<Vec<_>>().join(":");
+    let path = programs.chain([SYSTEM_PATH]).collect::<Vec<_>>().join(":");
     let variables = found
         .flat_map(|(_, variables)| *variables)
         .map(|(name, folder)| format!(", {name} = {}", json!(home.join(folder).to_string_lossy())));

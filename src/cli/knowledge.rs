@@ -16,6 +16,7 @@ use super::{
     note,
 };
 use crate::{
+    config::{Config, Environment, Secrets},
     ledger::Ledger,
     tools::{
         Edit, holds_private_key,
@@ -23,17 +24,20 @@ use crate::{
     },
     types::{
         Action, Author, NotFound, SetupError,
-        text_file::{NOT_TEXT, TextFile},
+        text_file::{self, NOT_TEXT},
     },
 };
 
 const EXTENSIONS: [&str; 5] = ["md", "markdown", "mdx", "txt", "text"];
+const LARGEST_NOTE: u64 = 32 << 20;
 
-pub fn knowledge(options: &Options, job: Knowledge) -> Result<()> {
+pub fn knowledge(options: &Options, environment: &Environment, job: Knowledge) -> Result<()> {
     let reader = options.ledger()?;
     match job {
         Knowledge::Add { paths, under } => {
-            save(options, "knowledge add", gather(&paths, under.as_deref())?)
+            let config = Config::load(options.config.as_deref(), environment)?;
+            let secrets = Secrets::gather(&config, environment, options.open_store()?.token());
+            save(options, "knowledge add", gather(&paths, under.as_deref(), &secrets)?)
         }
         Knowledge::Remove { title } => {
             let (title, text) = knowledge::current(&reader, &knowledge::title(&title)?)?;
@@ -83,7 +87,7 @@ pub fn no_note(title: &str) -> NotFound {
 }
 
 /// The notes that `paths` hold. If one cannot be read, none is taken.
-fn gather(paths: &[PathBuf], under: Option<&str>) -> Result<Vec<NoteEdit>> {
+fn gather(paths: &[PathBuf], under: Option<&str>, secrets: &Secrets) -> Result<Vec<NoteEdit>> {
     let (mut notes, mut others) = (BTreeMap::<String, (PathBuf, NoteEdit)>::new(), 0_u64);
     let fault = |cause: String| SetupError(format!("{cause}. Nothing was added."));
     for root in paths {
@@ -101,7 +105,7 @@ fn gather(paths: &[PathBuf], under: Option<&str>) -> Result<Vec<NoteEdit>> {
             let name =
                 path.strip_prefix(if is_named { root.parent().unwrap_or(root) } else { root })?;
             let name = if is_note { name.with_extension("") } else { name.into() };
-            let note = read(path, &Path::new(under.unwrap_or_default()).join(name));
+            let note = read(path, &Path::new(under.unwrap_or_default()).join(name), secrets);
             let note = note.map_err(|cause| fault(format!("{}: {cause}", path.display())))?;
             if let Some((other, note)) =
                 notes.insert(note.title.to_ascii_lowercase(), (path.into(), note))
@@ -122,10 +126,14 @@ fn gather(paths: &[PathBuf], under: Option<&str>) -> Result<Vec<NoteEdit>> {
     Ok(notes.into_values().map(|(_, note)| note).collect())
 }
 
-fn read(path: &Path, title: &Path) -> Result<NoteEdit> {
-    let content = fs::read(path)?;
-    let text =
-        TextFile::decode(&content).with_context(|| format!("it {NOT_TEXT}"))?.text().into_owned();
+fn read(path: &Path, title: &Path, secrets: &Secrets) -> Result<NoteEdit> {
+    ensure!(
+        fs::metadata(path)?.len() <= LARGEST_NOTE,
+        "it is larger than {} MiB",
+        LARGEST_NOTE >> 20
+    );
+    let text = text_file::read(&fs::read(path)?).with_context(|| format!("it {NOT_TEXT}"))?;
+    ensure!(!secrets.are_in(&text), "it holds one of Spanloom's own keys");
     ensure!(!holds_private_key(&text), "it holds a private key");
     Ok(NoteEdit { title: knowledge::title(&title.to_string_lossy())?, text: Some(text) })
 }

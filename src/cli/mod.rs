@@ -40,7 +40,7 @@ use crate::{
     analysis,
     config::{self, Config, Environment, ExportConfig},
     runtime::{self, Setup},
-    store::{Reader, Store, TraceFilter},
+    store::{self, Reader, Store, TraceFilter},
     types::{SetupError, TraceId, format},
 };
 
@@ -62,7 +62,8 @@ pub fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            note(&format!("error: {error:#}"));
+            let fix = store::advice(&error).map(|fix| format!(". {fix}.")).unwrap_or_default();
+            note(&format!("error: {error:#}{fix}"));
             ExitCode::from(if error.is::<SetupError>() { 2 } else { 1 })
         }
     }
@@ -92,7 +93,7 @@ fn execute(command: Command, options: &Options, environment: Environment) -> Res
         }
         Command::Audit(audit) => audit::audit(options, audit),
         Command::Undo(undo) => undo::undo(options, undo),
-        Command::Knowledge(job) => knowledge::knowledge(options, job),
+        Command::Knowledge(job) => knowledge::knowledge(options, &environment, job),
         Command::Import { files } => transfer::import(options, &files),
         Command::Export { trace, output } => transfer::export(options, &trace, output),
         Command::Delete { ids, how } => retention::delete(options, &ids, &how),

@@ -78,11 +78,7 @@ pub fn tree(tree: &Tree) -> String {
             (_, true) => "├─ ",
             (_, false) => "└─ ",
         };
-        let label = step.label(
-            step.helper
-                .filter(|_| step.kind == Kind::Agent)
-                .and_then(|id| numbers.get(&id).copied()),
-        );
+        let label = step.label(&numbers);
         lines.push(format!(
             "{}  {}{branch}{label}",
             short(step.span_id),
@@ -153,7 +149,8 @@ pub fn proposal(it: &Proposal) -> String {
 }
 
 pub fn step(detail: &StepDetail) -> String {
-    let mut sections = vec![format!("{}  {}", detail.step.span_id, detail.step.label(None))];
+    let mut sections =
+        vec![format!("{}  {}", detail.step.span_id, detail.step.label(&Default::default()))];
     sections.extend(detail.step.error.iter().map(|error| format!("Error:\n{}", indent(error))));
     sections.extend(detail.input.iter().map(|input| message("Input", input)));
     if !detail.tools.is_empty() {

@@ -16,21 +16,22 @@ use super::{
 use crate::{
     config::{Config, Environment, Retention},
     ledger,
-    store::{Deleted, Deletion, Gone, Unit},
+    store::{Deleted, Deletion, Gone, Store, Unit},
     types::{SetupError, text::summarise},
 };
 
 const MOST_LISTED: usize = 20;
 
 pub fn delete(options: &Options, ids: &[String], how: &Deleting) -> Result<()> {
-    let reader = options.store()?.reader()?;
+    let store = options.store()?;
+    let reader = store.reader()?;
     let find = |id: &String| match id.as_str() {
         "last" => reader.find_unit(&options.trace(&reader, id)?.to_string()),
         id => reader.find_unit(id),
     };
     let named = ids.iter().map(find).collect::<Result<_>>()?;
     drop(reader);
-    carry_out(options, Deletion { named, ..Deletion::default() }, how)
+    carry_out(options, &store, Deletion { named, ..Deletion::default() }, how)
 }
 
 pub fn prune(
@@ -46,23 +47,26 @@ pub fn prune(
     };
     let unset = "give --max-age or --max-size, or set them under [retention] in the config.";
     ensure!(limits.is_set(), SetupError(unset.into()));
-    carry_out(options, Deletion { force, ..Deletion::beyond(limits.max_age, limits.max_size) }, how)
+    let deletion = Deletion { force, ..Deletion::beyond(limits.max_age, limits.max_size) };
+    carry_out(options, &options.store()?, deletion, how)
 }
 
-fn carry_out(options: &Options, deletion: Deletion, how: &Deleting) -> Result<()> {
-    let (store, &Deleting { keep_writes, dry_run, yes }) = (options.store()?, how);
-    let mut deletion = Deletion { keep_writes, dry_run, ..deletion };
-    if ask::is_attended() && !yes && !dry_run {
-        let planned = ledger::delete(&store, &Deletion { dry_run: true, ..deletion.clone() })?;
-        if !planned.deleted.is_empty() {
-            note(&describe(&planned, true));
-            ask::confirm("This cannot be undone. Delete?")?;
-            // No more than was shown.
-            let named = planned.deleted.iter().map(|gone| gone.unit).collect();
-            deletion = Deletion { named, keep_writes, ..Deletion::default() };
-        }
+fn carry_out(options: &Options, store: &Store, deletion: Deletion, how: &Deleting) -> Result<()> {
+    let Deleting { keep_writes, dry_run, yes } = *how;
+    let deletion = Deletion { keep_writes, dry_run, ..deletion };
+    if !ask::is_attended() || yes || dry_run {
+        return options.print(&ledger::delete(store, &deletion)?, |it| describe(it, dry_run));
     }
-    options.print(&ledger::delete(&store, &deletion)?, |report| describe(report, dry_run))
+    let planned = ledger::delete(store, &Deletion { dry_run: true, ..deletion })?;
+    if !planned.deleted.is_empty() {
+        note(&describe(&planned, true));
+        ask::confirm("This cannot be undone. Delete?")?;
+    }
+    // No more than was shown.
+    let named = planned.deleted.iter().map(|gone| gone.unit).collect();
+    let done = ledger::delete(store, &Deletion { named, keep_writes, ..Deletion::default() })?;
+    let Deleted { kept_running, kept_for_notes, .. } = planned;
+    options.print(&Deleted { kept_running, kept_for_notes, ..done }, |it| describe(it, false))
 }
 
 fn describe(report: &Deleted, is_plan: bool) -> String {

@@ -98,7 +98,10 @@ async fn follow(
             note(export);
             runtime.find_request(&trace_id.to_string()).await?.0
         }
-        Job::Fork(_) => runtime.new_conversation().await?,
+        Job::Fork(_) => {
+            note(export);
+            runtime.new_conversation().await?
+        }
     };
     let (listener, questions) = display.listener();
     let _subscription = runtime.listen(id, listener);

@@ -11,11 +11,11 @@ use super::{
     run::{describe_export, describe_model, report_export},
 };
 use crate::{
-    config::Environment,
+    config::{Environment, Scope},
     runtime::Runtime,
-    server::{Scope, Server},
+    server::Server,
     store::Store,
-    types::SetupError,
+    types::{SetupError, format::count},
 };
 
 pub async fn serve(options: &Options, environment: &Environment, address: &str) -> Result<()> {
@@ -43,7 +43,17 @@ pub async fn serve(options: &Options, environment: &Environment, address: &str) 
     options.print(&json!({"url": link}), |_| format!("Viewer: {link}"))?;
 
     let upkeep = interrupt.token.run_until_cancelled(runtime.keep_house(Arc::new(note)));
-    let (served, _) = tokio::join!(server.run(interrupt.token.clone()), upkeep);
+    let halt = async {
+        upkeep.await;
+        let running = if interrupt.was_sigterm() { runtime.halt() } else { 0 };
+        if running > 0 {
+            note(&format!(
+                "stopping, with {} unfinished. The next start goes on from here.",
+                count(running as u64, "request")
+            ));
+        }
+    };
+    let (served, ()) = tokio::join!(server.run(interrupt.token.clone()), halt);
     let closed =
         if interrupt.was_sigterm() { runtime.suspend().await } else { runtime.shutdown().await };
     served.and(closed.map(report_export))

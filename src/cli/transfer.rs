@@ -1,8 +1,7 @@
 //! `spanloom import` and `spanloom export`.
 
 use std::{
-    fs,
-    io::{self, Read},
+    fs, io,
     path::{Path, PathBuf},
 };
 
@@ -15,14 +14,14 @@ use crate::{
     types::{NotFound, SetupError},
 };
 
-/// Once it is unpacked. A file is read whole.
+/// Before and after unpacking. A file is read whole.
 const LARGEST_FILE: usize = 2 << 30;
 
 /// Reads all the files before it stores any, so that a bad one leaves the store as it was.
 pub fn import(options: &Options, files: &[PathBuf]) -> Result<()> {
     let mut batches = Vec::new();
     for file in files {
-        let found = read(file).map_err(Into::into).and_then(|it| decode::file(it, LARGEST_FILE));
+        let found = read(file).and_then(|it| decode::file(it, LARGEST_FILE));
         let fault = |error| SetupError(format!("cannot import {}: {error:#}.", file.display()));
         batches.extend(found.map_err(fault)?);
     }
@@ -39,18 +38,19 @@ pub fn import(options: &Options, files: &[PathBuf]) -> Result<()> {
     options.print(&traces, |traces| report::traces(traces, u32::MAX))
 }
 
-fn read(file: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    if file == "-" { io::stdin().read_to_end(&mut bytes).map(|_| bytes) } else { fs::read(file) }
+fn read(file: &Path) -> Result<Vec<u8>> {
+    if file == "-" {
+        return decode::read_up_to(io::stdin(), LARGEST_FILE);
+    }
+    let file = fs::File::open(file)?;
+    ensure!(file.metadata()?.len() <= LARGEST_FILE as u64, decode::TooLarge::Bytes(LARGEST_FILE));
+    decode::read_up_to(file, LARGEST_FILE)
 }
 
 pub fn export(options: &Options, trace: &str, output: Option<PathBuf>) -> Result<()> {
-    let store = options.store()?;
-    let json = otlp::export(&store, options.trace(&store.reader()?, trace)?)? + "\n";
-    match output {
-        Some(file) => {
-            fs::write(&file, json).with_context(|| format!("cannot write {}", file.display()))
-        }
-        None => Ok(io::Write::write_all(&mut io::stdout(), json.as_bytes())?),
-    }
+    let reader = options.store()?.reader()?;
+    let trace_id = reader.trace(options.trace(&reader, trace)?)?.trace_id;
+    let Some(path) = output else { return otlp::export(&reader, trace_id, &mut io::stdout()) };
+    let write = || otlp::export(&reader, trace_id, &mut fs::File::create(&path)?);
+    write().with_context(|| format!("cannot write {}", path.display()))
 }

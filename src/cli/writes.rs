@@ -14,7 +14,7 @@ use crate::{
     analysis::{self, Entry, Reading},
     ledger,
     store::{Reader, WriteFilter},
-    types::{Author, Decider, NotFound, SetupError, Write, WriteKind, WriteState, text::summarise},
+    types::{Author, Decider, SetupError, Write, WriteKind, WriteState, text::summarise},
 };
 
 impl Options {
@@ -31,30 +31,10 @@ impl Options {
         Writes { write, helper, trace }: Writes,
     ) -> Result<WriteFilter> {
         let trace = trace.map(|name| self.trace(reader, &name)).transpose()?;
-        let find = |name: String| match (name.parse::<u32>().ok().filter(|_| name.len() < 4), trace)
-        {
-            (Some(number), Some(trace)) => {
-                let helpers = analysis::helpers(reader, &reader.skeleton(trace)?)?;
-                let missing = || NotFound(format!("trace {trace} has no helper {number}."));
-                Ok((trace, helpers.iter().find(|it| it.number == number).ok_or_else(missing)?.id))
-            }
-            // Taken for the start of an id, it could mean some other helper.
-            (Some(_), None) => Err(SetupError(format!(
-                "each trace has its own helper {name}. Add --trace, or give the helper's id."
-            ))
-            .into()),
-            (None, _) => reader.find_helper(&name),
-        };
-        let helper = helper.map(find).transpose()?;
         for id in write.into_iter().flat_map(<[i64; 2]>::from) {
             reader.write(id)?;
         }
-        Ok(WriteFilter {
-            ids: write,
-            trace: trace.or(helper.map(|(trace, _)| trace)),
-            helpers: helper.map(|(trace, id)| analysis::family(reader, trace, id)).transpose()?,
-            ..WriteFilter::default()
-        })
+        Ok(WriteFilter { ids: write, ..analysis::among(reader, trace, helper)? })
     }
 
     /// The workspace and a path in it, as the ledger names them. The file may be gone.
@@ -149,7 +129,7 @@ pub fn story(entry: &Entry, here: &Path) -> String {
     let mut lines = vec![format!("write {id}: {}", what(entry, here))];
     lines.extend(facts.iter().map(|(name, fact)| format!("  {name:8}  {fact}")));
     lines.extend(entry.diff.iter().map(|diff| format!("\n{}", indent(diff))));
-    if let Some(story) = story.filter(|_| matches!(kind, WriteKind::File | WriteKind::Note)) {
+    if let Some(story) = story.filter(|_| kind.has_versions()) {
         let heading = if story.readers.is_empty() {
             "No agent's read or search has shown it since."
         } else {
@@ -167,7 +147,8 @@ pub fn story(entry: &Entry, here: &Path) -> String {
 
 fn reading(read: &Reading, write: i64) -> String {
     let (helper, helper_number, iteration) = (read.helper, read.helper_number, read.iteration);
-    let who = who(&Author { helper, helper_number, iteration, ..Author::default() });
+    let holder = read.holder.clone();
+    let who = who(&Author { helper, helper_number, holder, iteration, ..Author::default() });
     let version = match read.version {
         Some(version) if version == write => String::new(),
         Some(version) => format!(", as write {version} left it"),

@@ -11,6 +11,7 @@ mod schedule;
 mod secrets;
 mod server;
 mod shell;
+mod tokens;
 mod web;
 
 use std::{
@@ -35,9 +36,10 @@ pub use schedule::Schedule;
 pub use secrets::Secrets;
 pub use server::{Server, USUAL_ADDRESS, Viewer, host_and_port};
 pub use shell::{Sandbox, Shell};
+pub use tokens::Scope;
 pub use web::{Private, Web};
 
-use crate::types::SetupError;
+use crate::types::{SetupError, text_file};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -135,10 +137,8 @@ impl Config {
         let fault = |cause: String| SetupError(format!("config file {}: {cause}", path.display()));
         let bytes = fs::read(path)
             .map_err(|error| fault(format!("{error}. Check --config and SPANLOOM_CONFIG.")))?;
-        let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
-        if malformed {
-            return Err(fault("it is not UTF-8. Save it as UTF-8.".into()));
-        }
+        let text = text_file::read(&bytes)
+            .ok_or_else(|| fault("it is not UTF-8. Save it as UTF-8.".into()))?;
         // The parser's own report quotes the line, which may hold a key.
         toml::from_str(&text).map_err(|error| {
             let start = error.span().map_or(0, |span| span.start);

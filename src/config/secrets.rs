@@ -6,7 +6,7 @@ use percent_encoding::percent_decode_str;
 use serde_json::Value;
 use url::Url;
 
-use super::{Config, Environment, model::HOSTED};
+use super::{Config, Environment, Scope, model::HOSTED};
 
 /// Local servers take any word as a key. Removing such a word would damage ordinary text.
 const SHORTEST_KEY: usize = 7;
@@ -23,9 +23,13 @@ const CREDENTIAL_NAMES: [&str; 8] =
 pub struct Secrets(Vec<String>);
 
 impl Secrets {
-    /// Every credential that the config and the environment give Spanloom.
-    pub fn gather(config: &Config, environment: &Environment) -> Self {
+    /// Every credential that the config and the environment give Spanloom, and the server's tokens.
+    /// `generated` is the one in the data folder.
+    pub fn gather(config: &Config, environment: &Environment, generated: Option<String>) -> Self {
         let mut secrets = Self::default();
+        for operator in generated.as_deref().into_iter().chain(environment.get(TOKENS[0])) {
+            Scope::ALL.iter().for_each(|scope| secrets.add(&scope.token(operator, environment)));
+        }
         let configured = config.models.values().filter_map(|model| model.api_key_env.as_deref());
         for variable in configured.chain(HOSTED.map(|(key, ..)| key)).chain(TOKENS) {
             secrets.add(environment.get(variable).unwrap_or_default());

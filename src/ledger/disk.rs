@@ -172,9 +172,20 @@ pub(super) fn make(change: &Change, id: i64) -> io::Result<()> {
     {
         let _ = dir.open(target).and_then(|file| file.into_std().set_modified(time));
     }
-    // Not every file system can sync a folder.
-    let _ = dir.open(Path::new(".").join(folder(target))).and_then(|folder| folder.sync_all());
     Ok(())
+}
+
+/// Makes the renames and removals of `made` changes survive a power cut.
+pub(super) fn sync_folders(made: &[Change]) {
+    let folders: HashSet<_> = made
+        .iter()
+        .filter(|it| it.carried.is_empty())
+        .filter_map(|it| Some((it.workspace.as_ref()?, folder(it.target.as_ref()))))
+        .collect();
+    for (workspace, folder) in folders {
+        // It may have been removed since, and not every file system can sync a folder.
+        let _ = open(workspace).and_then(|dir| dir.open(Path::new(".").join(folder))?.sync_all());
+    }
 }
 
 /// Moves build output into place. It can be made again, so it is not synced.

@@ -105,6 +105,7 @@ impl Pen<'_> {
             made.ids.extend((state == WriteState::Applied).then_some(id));
             outcomes.push((id, state));
         }
+        disk::sync_folders(&changes[..made.ids.len()]);
         // An outcome that cannot be stored now is read off the disk by the next holder of the pen.
         made.head = self.log.settle(&outcomes).ok();
         Ok(made)

@@ -46,7 +46,7 @@ impl Task {
         Self { agent: Some(name.into()), ..self }
     }
 
-    /// The tools that its helper gets, in place of its profile's.
+    /// The only tools that its helper gets. If its profile lists tools, these must be among them.
     pub fn tools(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { tools: Some(names.into_iter().map(Into::into).collect()), ..self }
     }
@@ -89,7 +89,10 @@ pub async fn dispatch(conversation: &Conversation, tasks: Vec<Task>) -> Result<V
 
 /// `reported` is what the history has of it, which may be cut.
 fn result(reader: &Reader, outcome: &Outcome, reported: &Message) -> Result<TaskResult> {
-    let (trace_id, Some(helper)) = (outcome.trace_id, reported.body.reports) else {
+    // A message that was sent meanwhile has moved the helper to the background, and left a receipt.
+    let in_receipt = || reported.body.text.parse::<Value>().ok()?["id"].as_str()?.parse().ok();
+    let (trace_id, Some(helper)) = (outcome.trace_id, reported.body.reports.or_else(in_receipt))
+    else {
         let (status, error) = (RunStatus::Failed, Some(reported.body.text.clone()));
         return Ok(TaskResult {
             trace_id: outcome.trace_id,

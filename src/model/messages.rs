@@ -117,7 +117,7 @@ fn add_block(transcript: &mut Transcript, role: &'static str, block: &Value) {
     if std::mem::replace(&mut transcript.last_role, role) != role {
         return transcript.add(&json!({"role": role, "content": [block]}));
     }
-    let list = &mut transcript.list;
+    let list = transcript.list.last_mut().expect("a message has that role");
     list.truncate(list.len() - "]}".len());
     list.push(b',');
     write(list, block);

@@ -226,7 +226,8 @@ impl Model {
 }
 
 fn connect(url: &Url, config: &ModelConfig) -> reqwest::Result<Client> {
-    net::client_for(url).read_timeout(config.idle_timeout).build()
+    // A burst of calls opens more connections than it goes on to need.
+    net::client_for(url).pool_max_idle_per_host(32).read_timeout(config.idle_timeout).build()
 }
 
 async fn read_reply(

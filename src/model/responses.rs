@@ -39,7 +39,7 @@ impl Format for Responses {
         }
         if transcript.cache_key.is_empty() {
             let mut start = blake3::Hasher::new();
-            start.update(transcript.system.as_bytes()).update(&transcript.list);
+            start.update(transcript.system.as_bytes()).update(&transcript.list.concat());
             transcript.cache_key = start.finalize().to_hex()[..32].into();
         }
     }

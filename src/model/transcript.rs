@@ -17,8 +17,10 @@ pub struct Transcript {
     pub(super) system: String,
     /// A JSON array, or nothing.
     tools: Vec<u8>,
-    /// JSON values with commas between them.
-    pub(super) list: Vec<u8>,
+    /// JSON values. As one buffer they would be copied, and leave a hole, each time that it grew.
+    pub(super) list: Vec<Vec<u8>>,
+    /// The bytes of all but the last of them, each with a comma.
+    earlier_bytes: usize,
     /// Stands for how the branch begins, so that a provider can send its calls to one cache.
     pub(super) cache_key: String,
     /// A server that wants reasoning back, as DeepSeek does, wants the field on every reply.
@@ -38,6 +40,7 @@ impl Transcript {
             system: String::new(),
             tools: Vec::new(),
             list: Vec::new(),
+            earlier_bytes: 0,
             cache_key: String::new(),
             // The names of DeepSeek's own service. Copies hosted elsewhere may refuse the field.
             with_reasoning: model.name.starts_with("deepseek-v"),
@@ -53,8 +56,7 @@ impl Transcript {
     pub fn push(&mut self, body: &Body) {
         if !body.tools.is_empty() {
             let tools: Vec<_> = body.tools.iter().map(|spec| self.format.tool(spec)).collect();
-            self.tools.clear();
-            write(&mut self.tools, &tools);
+            self.tools = exactly(&tools);
         }
         let opaque = body.opaque.as_ref().filter(|opaque| opaque.model == self.model);
         self.format.push(self, body, opaque);
@@ -62,14 +64,15 @@ impl Transcript {
 
     /// The bytes of its messages and tools.
     pub fn bytes(&self) -> usize {
-        self.system.len() + self.tools.len() + self.list.len()
+        self.system.len()
+            + self.tools.len()
+            + self.earlier_bytes
+            + self.list.last().map_or(0, Vec::len)
     }
 
     pub(super) fn add(&mut self, item: &impl Serialize) {
-        if !self.list.is_empty() {
-            self.list.push(b',');
-        }
-        write(&mut self.list, item);
+        self.earlier_bytes += self.list.last().map_or(0, |last| last.len() + 1);
+        self.list.push(exactly(item));
     }
 
     /// A request's body.
@@ -88,11 +91,21 @@ impl Transcript {
             body.extend_from_slice(br#","tools":"#);
             body.extend_from_slice(&self.tools);
         }
-        for piece in [b",\"", self.format.list_name().as_bytes(), b"\":[", &self.list, b"]}"] {
-            body.extend_from_slice(piece);
+        body.extend_from_slice(format!(",\"{}\":[", self.format.list_name()).as_bytes());
+        for (index, item) in self.list.iter().enumerate() {
+            body.extend((index > 0).then_some(b','));
+            body.extend_from_slice(item);
         }
+        body.extend_from_slice(b"]}");
         body
     }
+}
+
+/// As JSON, with no room to spare.
+fn exactly(value: &impl Serialize) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(8192);
+    write(&mut bytes, value);
+    bytes.as_slice().into()
 }
 
 pub(super) fn write(bytes: &mut Vec<u8>, value: &impl Serialize) {

@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    sync::LazyLock,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
@@ -74,7 +75,8 @@ pub fn next_batch(
     cursor: Cursor,
     mut limits: Limits,
 ) -> Result<Option<Batch>> {
-    let reader = recorder.store().reader()?.masked();
+    let reader = recorder.store().reader()?;
+    reader.mask_keys();
     let Some(backlog) = reader.backlog(recorder, cursor, BATCH_SPANS)? else { return Ok(None) };
 
     let mut conversations: HashMap<TraceId, Option<ConversationId>> = HashMap::new();
@@ -115,8 +117,9 @@ pub fn span_data(
     conversation: Option<ConversationId>,
     content: Option<Vec<KeyValue>>,
 ) -> SpanData {
-    let scope =
-        InstrumentationScope::builder("spanloom").with_version(env!("CARGO_PKG_VERSION")).build();
+    static SCOPE: LazyLock<InstrumentationScope> = LazyLock::new(|| {
+        InstrumentationScope::builder("spanloom").with_version(env!("CARGO_PKG_VERSION")).build()
+    });
     let count = |tokens: Option<u64>| tokens.map(|tokens| Value::I64(tokens as i64));
     // Jaeger takes any span with a `gen_ai.` attribute for a GenAI operation, which an iteration is not.
     let conversation = conversation.filter(|_| span.kind != Kind::Iteration);
@@ -168,7 +171,7 @@ pub fn span_data(
         events,
         links,
         status,
-        instrumentation_scope: scope,
+        instrumentation_scope: SCOPE.clone(),
     }
 }
 

@@ -3,36 +3,52 @@
 //! The conventions' content attributes cannot say which step produced a message. So each of
 //! Spanloom's own spans also carries its part of the history tree, from which an import rebuilds it.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    io::Write,
+    mem,
+};
 
 use anyhow::Result;
 use opentelemetry::KeyValue;
 use opentelemetry_proto::{
-    tonic::collector::trace::v1::ExportTraceServiceRequest,
-    transform::trace::tonic::group_spans_by_resource_and_scope,
+    tonic::trace::v1::ResourceSpans, transform::trace::tonic::group_spans_by_resource_and_scope,
 };
 use opentelemetry_sdk::Resource;
 
 use super::{content, convert, inbound};
 use crate::{
-    store::{Reader, Store},
+    store::Reader,
     telemetry::{self, names, values},
     types::{Message, Origin, SpanId, SpanRecord, TraceId, mask::masked},
 };
 
 /// Bytes of each of the conventions' content attributes.
 const ATTRIBUTE_BYTES: usize = 16 << 10;
+/// Spans that are in memory with their content at one time.
+const BATCH: usize = 512;
 
-/// As JSON, with well-known keys masked.
-pub fn export(store: &Store, trace_id: TraceId) -> Result<String> {
-    Ok(masked(serde_json::to_string(&request(&store.reader()?.masked(), trace_id)?)?))
+/// Writes it as JSON, with well-known keys masked.
+pub fn export(reader: &Reader, trace_id: TraceId, file: &mut dyn Write) -> Result<()> {
+    reader.mask_keys();
+    let mut comma = "";
+    file.write_all(br#"{"resourceSpans":["#)?;
+    each_batch(reader, trace_id, |batch| {
+        let json = masked(serde_json::to_string(&batch)?);
+        Ok(write!(file, "{}{json}", mem::replace(&mut comma, ","))?)
+    })?;
+    file.write_all(b"]}\n")?;
+    Ok(file.flush()?)
 }
 
-fn request(reader: &Reader, trace_id: TraceId) -> Result<ExportTraceServiceRequest> {
+fn each_batch(
+    reader: &Reader,
+    trace_id: TraceId,
+    mut take: impl FnMut(ResourceSpans) -> Result<()>,
+) -> Result<()> {
     let trace = reader.trace(trace_id)?;
     if trace.origin == Some(Origin::Received) {
-        let resource_spans = inbound::as_received(reader, trace_id)?;
-        return Ok(ExportTraceServiceRequest { resource_spans });
+        return inbound::as_received(reader, trace_id)?.into_iter().try_for_each(take);
     }
     let spans = reader.spans(trace_id)?;
     let mut messages = messages_by_span(reader, &spans)?;
@@ -46,11 +62,14 @@ fn request(reader: &Reader, trace_id: TraceId) -> Result<ExportTraceServiceReque
         attributes.extend(span.error.clone().map(|it| KeyValue::new(names::ERROR_MESSAGE, it)));
         Ok(convert::span_data(span, trace.conversation_id, Some(attributes)))
     };
-    let spans = spans.into_iter().map(whole).collect::<Result<_>>()?;
-    let resource =
-        Resource::builder_empty().with_attributes(values::from_json(telemetry::resource()));
-    let resource_spans = group_spans_by_resource_and_scope(spans, &(&resource.build()).into());
-    Ok(ExportTraceServiceRequest { resource_spans })
+    let resource = values::from_json(telemetry::resource());
+    let resource = (&Resource::builder_empty().with_attributes(resource).build()).into();
+    let mut spans = spans.into_iter().map(whole).peekable();
+    while spans.peek().is_some() {
+        let batch = spans.by_ref().take(BATCH).collect::<Result<_>>()?;
+        group_spans_by_resource_and_scope(batch, &resource).into_iter().try_for_each(&mut take)?;
+    }
+    Ok(())
 }
 
 /// All that the spans were given or produced, by the span that produced it. What came from earlier

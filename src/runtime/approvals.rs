@@ -9,14 +9,14 @@ use humantime::format_duration;
 use serde_json::Value;
 use tokio::{sync::oneshot, time::sleep};
 
-use super::{agent::Agent, brief::MAIN, catalog::Entry, request::Request};
+use super::{agent::Agent, catalog::Entry, request::Request};
 use crate::{
     config::Permission,
     telemetry::{Span, names},
     tools::ToolError,
     types::{
         Approval, Author, Decider, Decision, Kind, MessageId, NotFound, SpanId, SpanStatus, What,
-        timestamp, unix_nanos,
+        holder, timestamp, unix_nanos,
     },
 };
 
@@ -133,8 +133,7 @@ impl Caller<'_> {
             span_id: Some(place.span_id()),
             helper,
             helper_number,
-            holder: Some(self.agent.brief.name.clone())
-                .filter(|name| helper.is_none() && name != MAIN),
+            holder: holder(self.agent.brief.name.clone(), helper),
             iteration: place.iteration(),
             tool: self.tool.name().into(),
             ..Author::default()

@@ -16,13 +16,13 @@ use super::{
 };
 use crate::{
     config::{Config, Profile},
-    telemetry::{names, values},
+    telemetry::{Place, SpanBuilder, names, values},
     tools::ToolError,
-    types::{Body, DELEGATE, Role, SetupError, ToolSpec, What},
+    types::{Body, DELEGATE, Kind, MAIN, Role, SetupError, ToolSpec, What},
 };
 
-pub const MAIN: &str = "main";
 const HELPER: &str = "helper";
+
 pub const BUILT_IN: [&str; 2] = [MAIN, HELPER];
 
 pub struct Brief {
@@ -60,6 +60,20 @@ impl Brief {
         Self::for_turn(shared, name, self.setting.clone())
     }
 
+    /// From `main`'s brief, that of a request in a conversation that is with `holder`.
+    pub fn for_request(
+        self,
+        shared: &Shared,
+        is_chore: bool,
+        holder: Option<&str>,
+    ) -> Result<Self, SetupError> {
+        match holder {
+            _ if is_chore => Ok(self.without_tools()),
+            Some(name) => self.as_agent(shared, name),
+            None => Ok(self),
+        }
+    }
+
     /// Whoever has the conversation uses only what `main` may use or grant, and grants only what
     /// `main` may grant.
     fn for_turn(
@@ -94,7 +108,7 @@ impl Brief {
     }
 
     /// For a chat client's own housekeeping, which is one plain model call.
-    pub fn without_tools(self) -> Self {
+    fn without_tools(self) -> Self {
         let (tools, offered, grants) = Default::default();
         Self { name: "chore".into(), tools, offered, grants, ..self }
     }
@@ -253,7 +267,12 @@ impl Brief {
         }
     }
 
-    /// For its `invoke_agent` spans.
+    /// An `invoke_agent` span for it, ready to start.
+    pub fn span<'a>(&self, shared: &'a Shared, parent: &'a Place) -> SpanBuilder<'a> {
+        let name = format!("invoke_agent {}", self.name);
+        shared.telemetry.span(Kind::Agent, name, Some(parent)).with_all(self.attributes())
+    }
+
     pub fn attributes(&self) -> Vec<KeyValue> {
         let model = &self.model.client;
         let names_of =

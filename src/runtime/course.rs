@@ -113,12 +113,8 @@ pub async fn submit(
 
     let (workspace, warnings) = (shared.workspace.clone(), shared.connect().await);
     let brief = Brief::for_main(shared, shared.model.as_deref(), workspace.is_some())?;
-    let brief = match &terms.opening.agent {
-        _ if terms.origin == Origin::Chore => brief.without_tools(),
-        Some(name) => brief.as_agent(shared, name)?,
-        None => brief,
-    };
-    let brief = Arc::new(brief);
+    let (is_chore, holder) = (terms.origin == Origin::Chore, terms.opening.agent.as_deref());
+    let brief = Arc::new(brief.for_request(shared, is_chore, holder)?);
     shared.recorder.check().await?;
     let conversation = shared.conversations.open(shared, id).await?;
 
@@ -162,10 +158,8 @@ pub async fn submit(
             Spent::default(),
         );
         request.emit(None, prompt, What::Message { role: Role::User });
-        warnings.iter().for_each(|warning| request.emit(None, warning, What::Warning));
-        let (next, tally) =
-            (Next::Begin(conversation.announce_message()), Tally { warnings, ..Tally::default() });
-        Course { request, span, brief, opening, tally, next }.start()
+        let (next, tally) = (Next::Begin(conversation.announce_message()), Tally::default());
+        Course { request, span, brief, opening, tally, next }.start(warnings)
     }))
 }
 
@@ -194,8 +188,11 @@ pub fn span<'a>(
 }
 
 impl Course {
-    pub fn start(mut self) -> Started {
+    /// `warnings` are those of connecting to the MCP servers.
+    pub fn start(mut self, warnings: Vec<String>) -> Started {
         let request = self.request.clone();
+        warnings.iter().for_each(|warning| request.emit(None, warning, What::Warning));
+        self.tally.warnings.extend(warnings);
         request.conversation.add(&request);
         // Queued here and not in the task, so that messages get their turns in the order they came.
         let is_urgent = matches!(self.next, Next::Begin(_) | Next::Continue(_) | Next::Fork(_));

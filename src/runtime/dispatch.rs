@@ -26,8 +26,7 @@ struct Arguments {
     context: String,
     #[serde(default)]
     agent: String,
-    #[serde(default)]
-    tools: Vec<String>,
+    tools: Option<Vec<String>>,
     background: Option<bool>,
     result_schema: Option<Value>,
 }
@@ -46,10 +45,11 @@ impl Dispatch {
         if task.trim().is_empty() {
             return Err(ToolError::Arguments("task is empty".into()));
         }
-        let (agent, tools) = (
-            Some(agent.trim()).filter(|it| !it.is_empty()),
-            Some(&tools).filter(|it| !it.is_empty()),
-        );
+        // Models fill in empty values for what they mean to leave out. A program means what it says.
+        let is_order =
+            dispatcher.helper.is_none() && !dispatcher.request.terms.opening.orders.is_empty();
+        let tools = tools.as_ref().filter(|it| is_order || !it.is_empty());
+        let agent = Some(agent.trim()).filter(|it| !it.is_empty());
         let brief = Arc::new(dispatcher.brief.for_helper(
             dispatcher.shared(),
             agent,

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     telemetry::{Place, Span, SpanBuilder, names},
-    types::{Body, HelperSummary, Kind, MessageId, Role, RunStatus, SpanId, Usage, What, text},
+    types::{Body, HelperSummary, MessageId, Role, RunStatus, SpanId, Usage, What, text},
 };
 
 /// How often a helper is asked again for an answer that fits its schema.
@@ -124,9 +124,7 @@ pub fn span<'a>(
     dispatch: &'a Place,
     task: &str,
 ) -> SpanBuilder<'a> {
-    let name = format!("invoke_agent {}", brief.name);
-    let span = request.shared.telemetry.span(Kind::Agent, name, Some(dispatch));
-    span.with_all(brief.attributes()).with(names::SUMMARY, text::summarise(task, 200))
+    brief.span(&request.shared, dispatch).with(names::SUMMARY, text::summarise(task, 200))
 }
 
 impl Launch {

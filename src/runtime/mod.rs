@@ -48,11 +48,15 @@ mod writes;
 
 use std::{
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     thread::available_parallelism,
 };
 
 use anyhow::Result;
+use futures_util::future::OptionFuture;
 use tokio::sync::Semaphore;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -81,7 +85,7 @@ use crate::{
     store::{Entry, Recorder, Store},
     telemetry::Telemetry,
     tools::{CustomTool, Shell, Web, Workspace, mcp},
-    types::{ConversationId, SetupError, TraceId},
+    types::{ConversationId, MAIN, SetupError, TraceId},
 };
 
 /// What a runtime is made from.
@@ -118,6 +122,7 @@ struct Shared {
     metrics: Option<Metrics>,
     /// Opened at the first write.
     ledger: Arc<tokio::sync::Mutex<Option<Ledger>>>,
+    is_halted: AtomicBool,
     conversations: Conversations,
     clients: Clients,
     viewer: Viewer,
@@ -163,8 +168,8 @@ pub fn model_choices<'a>(
 ) -> impl Iterator<Item = Option<&'a str>> {
     let own = |name: &str| config.agents.get(name)?.model.as_deref();
     let helpers =
-        config.agents.keys().filter(|name| *name != brief::MAIN).filter_map(move |name| own(name));
-    std::iter::once(model.or(own(brief::MAIN))).chain(helpers.map(Some))
+        config.agents.keys().filter(|name| *name != MAIN).filter_map(move |name| own(name));
+    std::iter::once(model.or(own(MAIN))).chain(helpers.map(Some))
 }
 
 impl Runtime {
@@ -172,8 +177,7 @@ impl Runtime {
     pub fn start(setup: Setup, on_notice: ExportNotice) -> Result<Self> {
         let Setup { config, model, tools, environment, export, workspace, store } = setup;
         check(&config, model.as_deref(), &environment)?;
-        let mut secrets = Secrets::gather(&config, &environment);
-        secrets.add(&store.token().unwrap_or_default());
+        let secrets = Secrets::gather(&config, &environment, store.token());
         let workspace =
             workspace.map(|root| open_workspace(&root, &config, &store, &secrets)).transpose()?;
         let metrics =
@@ -184,6 +188,7 @@ impl Runtime {
         let recorder = recording.recorder.clone();
         let shared = Arc::new(Shared {
             metrics,
+            is_halted: false.into(),
             catalog: Catalog::new(&config, tools, &environment)?,
             shell: Shell::new(&config.shell, &store, &environment),
             commands: Semaphore::new(config.helpers.max_concurrent.get() as usize),
@@ -232,7 +237,7 @@ impl Runtime {
         let others =
             profiles.keys().map(String::as_str).filter(|name| !brief::BUILT_IN.contains(name));
         let describe = |name| (name, profiles.get(name).and_then(|it| it.description.as_deref()));
-        [brief::MAIN].into_iter().chain(others).map(describe)
+        [MAIN].into_iter().chain(others).map(describe)
     }
 
     pub fn viewer(&self) -> &Viewer {
@@ -294,16 +299,19 @@ impl Runtime {
         self.suspend().await
     }
 
+    /// Lets no agent begin another model call or tool call, so that [`Self::suspend`] cuts few short.
+    /// Returns how many requests are running.
+    pub fn halt(&self) -> usize {
+        self.0.is_halted.store(true, Relaxed);
+        self.0.conversations.requests().len()
+    }
+
     /// As [`Self::shutdown`], but what is running is left interrupted, to be resumed.
     pub async fn suspend(&self) -> Result<ExportReport> {
         let recording = self.0.recording.lock().expect("no holder of the recording panics").take();
-        let report = match recording {
-            Some(recording) => recording.stop().await,
-            None => Ok(ExportReport::default()),
-        };
-        if let Some(metrics) = &self.0.metrics {
-            metrics.stop().await;
-        }
+        let spans = OptionFuture::from(recording.map(Recording::stop));
+        let metrics = OptionFuture::from(self.0.metrics.as_ref().map(Metrics::stop));
+        let report = tokio::join!(spans, metrics).0.unwrap_or(Ok(ExportReport::default()));
         self.0.catalog.close().await;
         self.0.shell.close();
         report
@@ -311,6 +319,13 @@ impl Runtime {
 }
 
 impl Shared {
+    /// Never returns once the runtime is halted.
+    async fn go_ahead(&self) {
+        if self.is_halted.load(Relaxed) {
+            std::future::pending().await
+        }
+    }
+
     /// Starts the MCP servers that are not up. Returns what the user should be told of them.
     async fn connect(&self) -> Vec<String> {
         let mut warnings = self.catalog.connect(&self.config).await;

@@ -1,4 +1,4 @@
-//! Everything the runtime says to a model. It is short because every call pays for it, and
+//! The instructions and notices that the runtime gives a model. They are short because every call pays for them, and
 //! because small models lose their way in long instructions.
 
 pub fn main(has_files: bool, has_helpers: bool) -> String {

@@ -100,15 +100,11 @@ pub async fn resume(shared: &Arc<Shared>, trace_id: TraceId, resumer: Resumer) -
             remains.used
         }
     };
-    remains.main.tally.warnings.extend(shared.connect().await);
+    let warnings = shared.connect().await;
     let model = shared.model.clone().or(remains.root.attribute(names::CHOSEN_MODEL));
     let brief = Brief::for_main(shared, model.as_deref(), workspace.is_some())?;
     let holder = conversation.state().agent.clone();
-    let brief = Arc::new(match holder {
-        _ if origin == Origin::Chore => brief.without_tools(),
-        Some(name) => brief.as_agent(shared, &name)?,
-        None => brief,
-    });
+    let brief = Arc::new(brief.for_request(shared, origin == Origin::Chore, holder.as_deref())?);
     let revived = revive(shared, &brief, &remains.helpers).await?;
 
     let spent =
@@ -130,7 +126,7 @@ pub async fn resume(shared: &Arc<Shared>, trace_id: TraceId, resumer: Resumer) -
             _ => Next::Results,
         };
         let (opening, tally) = (Arc::new(remains.opening), remains.main.tally);
-        Course { request, span, brief, opening, tally, next }.start()
+        Course { request, span, brief, opening, tally, next }.start(warnings)
     }))
 }
 

@@ -19,7 +19,7 @@ use super::{
 use crate::{
     store::{Entry, Line},
     telemetry::{Place, Span, SpanBuilder, names},
-    types::{Body, DELEGATE, Kind, Origin, Role, SpanRecord, SpanStatus, ToolCall},
+    types::{Body, DELEGATE, Origin, Role, SpanRecord, SpanStatus, ToolCall},
 };
 
 enum Work {
@@ -119,12 +119,7 @@ pub fn span<'a>(
     parent: &'a Place,
     is_follow_up: bool,
 ) -> SpanBuilder<'a> {
-    let span = request.shared.telemetry.span(
-        Kind::Agent,
-        format!("invoke_agent {}", brief.name),
-        Some(parent),
-    );
-    span.with_all(brief.attributes()).with(names::FOLLOW_UP, is_follow_up)
+    brief.span(&request.shared, parent).with(names::FOLLOW_UP, is_follow_up)
 }
 
 async fn perform(

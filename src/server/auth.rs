@@ -12,31 +12,7 @@ use axum::{
 use url::form_urlencoded;
 
 use super::error::ApiError;
-use crate::config::Environment;
-
-/// Who may use a route besides the operator.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Scope {
-    /// Opens everything
-    Operator,
-    /// Opens /v1/models and /v1/chat/completions
-    Chat,
-    /// Opens /v1/traces
-    Ingest,
-}
-
-impl Scope {
-    /// Its token: the one in its variable, or else one that is derived from the operator's.
-    pub fn token(self, operator: &str, environment: &Environment) -> String {
-        let (variable, purpose) = match self {
-            Self::Operator => return operator.into(),
-            Self::Chat => ("SPANLOOM_CHAT_TOKEN", "spanloom chat token"),
-            Self::Ingest => ("SPANLOOM_INGEST_TOKEN", "spanloom ingest token"),
-        };
-        let derived = blake3::Hash::from(blake3::derive_key(purpose, operator.as_bytes())).to_hex();
-        environment.get(variable).unwrap_or(&derived[..32]).into()
-    }
-}
+use crate::config::{Environment, Scope};
 
 pub struct Auth {
     /// Hashes compare in constant time, whatever the lengths of what they stand for.
@@ -50,7 +26,7 @@ impl Auth {
     pub fn new(token: &str, environment: &Environment, port: u16) -> Self {
         let hash = |scope: Scope| (scope, blake3::hash(scope.token(token, environment).as_bytes()));
         Self {
-            tokens: [Scope::Operator, Scope::Chat, Scope::Ingest].map(hash),
+            tokens: Scope::ALL.map(hash),
             cookie_name: format!("spanloom_{port}"),
             cookie_value: blake3::Hash::from(blake3::derive_key(
                 "spanloom viewer cookie",

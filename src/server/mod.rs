@@ -22,13 +22,15 @@ use axum::{
     routing::get,
     serve::ListenerExt,
 };
-use futures_util::{Stream, StreamExt};
+use futures_util::Stream;
 use tokio::{net::TcpListener, time};
 use tokio_util::sync::CancellationToken;
 
-pub use auth::Scope;
-
-use crate::{config::Environment, runtime::Runtime, types::SpanLink};
+use crate::{
+    config::{Environment, Scope},
+    runtime::Runtime,
+    types::SpanLink,
+};
 
 /// How long requests in flight get to finish at shutdown.
 const GRACE: Duration = Duration::from_secs(2);
@@ -102,12 +104,10 @@ async fn add_safety_headers(mut response: Response) -> Response {
     response
 }
 
-/// Server-sent events, which end when the server stops.
 fn event_stream(
     events: impl Stream<Item = Result<Event, axum::Error>> + Send + 'static,
-    shutdown: CancellationToken,
 ) -> Response {
-    let events = Sse::new(events.take_until(shutdown.cancelled_owned()));
+    let events = Sse::new(events);
     // Without this header, nginx would hold them back.
     ([("x-accel-buffering", "no")], events.keep_alive(KeepAlive::default())).into_response()
 }

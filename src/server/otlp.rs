@@ -16,12 +16,17 @@ use serde::Serialize;
 use tokio::task::spawn_blocking;
 
 use crate::{
-    otlp::{self, Receipt, decode},
+    otlp::{
+        self, Receipt,
+        decode::{self, TooLarge},
+    },
     store::Store,
 };
 
 /// Before and after unpacking. It is the limit that the specification recommends.
 const LARGEST_BODY: usize = 64 << 20;
+/// Room for a Collector's batch of 8,192 spans with 75 attributes each.
+const MOST_VALUES: usize = 4_000_000;
 
 /// `google.rpc.Status`, the body of a refusal.
 #[derive(Message, Serialize)]
@@ -53,7 +58,7 @@ async fn receive(
     };
     let stored = async {
         let body = body.map_err(|refusal| match refusal.status() {
-            StatusCode::PAYLOAD_TOO_LARGE => unreadable(decode::TooLarge(LARGEST_BODY).into()),
+            StatusCode::PAYLOAD_TOO_LARGE => unreadable(TooLarge::Bytes(LARGEST_BODY).into()),
             status => (status, refusal.body_text()),
         })?;
         let stored = spawn_blocking(move || store_body(&store, body, is_json)).await;
@@ -77,7 +82,8 @@ async fn receive(
 
 fn store_body(store: &Store, body: Bytes, is_json: bool) -> Result<Receipt, Refusal> {
     let read = if is_json { decode::json } else { decode::protobuf };
-    let batches = decode::unpack(body.into(), LARGEST_BODY).and_then(|body| read(&body));
+    let batches =
+        decode::unpack(body.into(), LARGEST_BODY).and_then(|body| read(&body, MOST_VALUES));
     // Of all the statuses for a fault of the server's, senders try again only after this one.
     otlp::receive(store, batches.map_err(unreadable)?, None).map_err(|error| {
         (StatusCode::SERVICE_UNAVAILABLE, format!("the spans cannot be stored now: {error:#}"))
@@ -85,7 +91,7 @@ fn store_body(store: &Store, body: Bytes, is_json: bool) -> Result<Receipt, Refu
 }
 
 fn unreadable(error: anyhow::Error) -> Refusal {
-    let is_large = error.is::<decode::TooLarge>();
+    let is_large = error.is::<TooLarge>();
     let status = if is_large { StatusCode::PAYLOAD_TOO_LARGE } else { StatusCode::BAD_REQUEST };
     (status, format!("the body: {error:#}"))
 }

@@ -13,7 +13,7 @@ use rusqlite::{Connection, Transaction, TransactionBehavior::Immediate};
 use serde::Serialize;
 
 use super::{
-    COMPACTION, Store, private_file,
+    COMPACTION, Store, empty_log, private_file,
     selection::{Holdings, Unit, weights},
     spans, write_log,
 };
@@ -136,6 +136,9 @@ impl Sweeper<'_> {
                 Conflict(format!("that conversation or a fork of it is running. {advice}."));
             ensure!(self.take(unit)?, running);
         }
+        if before.is_none() && max_size.is_none() {
+            return self.sweep();
+        }
         let mut queue = self.holdings.by_age().into_iter().peekable();
         while let Some((_, unit)) = queue.next_if(|it| before.is_some_and(|before| it.0 < before)) {
             self.take_if_free(unit)?;
@@ -224,14 +227,14 @@ impl Sweeper<'_> {
 
 fn remove_trace(connection: &Connection, row: i64, keep_writes: bool) -> Result<()> {
     let rows = spans::rows_of(row);
+    let heads = "DELETE FROM helper_heads WHERE helper IN (SELECT span_id FROM spans WHERE id BETWEEN ? AND ?)";
+    connection.prepare_cached(heads)?.execute([rows.start(), rows.end()])?;
+    spans::remove(connection, row)?;
     for delete in [
-        "DELETE FROM helper_heads WHERE helper IN (SELECT span_id FROM spans WHERE id BETWEEN ? AND ?)",
-        "DELETE FROM step_words WHERE rowid BETWEEN ? AND ?",
-        "DELETE FROM spans WHERE id BETWEEN ? AND ?",
-        "DELETE FROM received WHERE trace = ?1 >> 32 AND ?2",
-        "DELETE FROM proposals WHERE trace_id = (SELECT trace_id FROM traces WHERE id = ?1 >> 32) AND ?2",
+        "DELETE FROM received WHERE trace = ?",
+        "DELETE FROM proposals WHERE trace_id = (SELECT trace_id FROM traces WHERE id = ?)",
     ] {
-        connection.prepare_cached(delete)?.execute([rows.start(), rows.end()])?;
+        connection.prepare_cached(delete)?.execute([row])?;
     }
     let bare = "REPLACE INTO traces (id, trace_id, status, deleted)
                 SELECT id, trace_id, 'completed', iif(?, 'record', 'writes') FROM traces WHERE id = ?";
@@ -266,8 +269,5 @@ fn size(connection: &Connection) -> Result<u64> {
 /// Writes the store anew. Zeroing freed pages would miss the copies that earlier changes left.
 fn compact(connection: &Connection) -> Result<()> {
     connection.execute_batch("VACUUM")?;
-    let is_busy: bool =
-        connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))?;
-    ensure!(!is_busy, "another process is still reading the store as it was");
-    Ok(())
+    empty_log(connection)
 }

@@ -60,7 +60,7 @@ impl Reader {
             row.get::<_, Option<i64>>(column)?
                 .map(|id| {
                     contents::get(&self.connection, id)
-                        .map(|text| if self.masks_keys { masked(text) } else { text })
+                        .map(|text| if self.masks_keys.get() { masked(text) } else { text })
                 })
                 .transpose()
         };

@@ -8,6 +8,7 @@ mod contents;
 mod conversations;
 mod deletion;
 mod exchanges;
+mod faults;
 mod locks;
 mod messages;
 mod notes;
@@ -20,6 +21,7 @@ mod search;
 mod selection;
 mod spans;
 mod spending;
+mod token;
 mod traces;
 mod usage;
 pub mod words;
@@ -27,6 +29,7 @@ mod write_log;
 mod writes;
 
 use std::{
+    cell::Cell,
     fs::{self, File},
     io,
     ops::Deref,
@@ -36,7 +39,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use rusqlite::{Connection, ErrorCode};
+use rusqlite::{Connection, config::DbConfig};
+use rustix::fs::{Access, access};
 
 pub use batch::Entry;
 pub use chain::Verification;
@@ -44,6 +48,7 @@ pub use contents::ERASED;
 pub use conversations::Line;
 pub use deletion::{Deleted, Deletion, Gone};
 pub use exchanges::{Exchange, ExchangeChange};
+pub use faults::advice;
 pub use locks::Lock;
 pub use notes::Note;
 pub use owners::Owner;
@@ -58,6 +63,7 @@ pub use usage::{Period, Tally, UsageReport};
 pub use write_log::WriteLog;
 pub use writes::WriteFilter;
 
+use self::faults::{Damaged, unusable};
 use crate::types::SetupError;
 
 /// Each step takes the store from the format of its index to the next. Released steps never change.
@@ -65,6 +71,8 @@ const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
 /// "SPLM", in the file's header.
 const APPLICATION_ID: i32 = 0x5350_4c4d;
 const DATABASE: &str = "spanloom.db";
+/// This file is in the data folder while the database is new and empty.
+const UNBORN: &str = "unborn";
 /// The lock that a deletion holds alone, and that recorders share while they commit.
 const COMPACTION: &str = "compaction";
 /// Whoever changes received traces' steps, or indexes steps, holds this lock.
@@ -84,18 +92,18 @@ type Idle = Arc<Mutex<Vec<Connection>>>;
 /// A consistent view of the record, as it was at the first query.
 pub struct Reader {
     connection: Lent,
-    masks_keys: bool,
+    masks_keys: Cell<bool>,
 }
 
 impl Reader {
     /// One that is in no transaction, and whose connection is closed with it.
     fn unshared(connection: Connection) -> Self {
-        Self { connection: Lent(Some(connection), Idle::default()), masks_keys: false }
+        Self { connection: Lent(Some(connection), Idle::default()), masks_keys: false.into() }
     }
 
-    /// One whose messages have well-known keys masked, before anything cuts or quotes them.
-    pub fn masked(self) -> Self {
-        Self { masks_keys: true, ..self }
+    /// From now on its messages have well-known keys masked, before anything cuts or quotes them.
+    pub fn mask_keys(&self) {
+        self.masks_keys.set(true);
     }
 }
 
@@ -147,7 +155,10 @@ impl Store {
         let idle = lock_idle(&self.idle).pop();
         let connection = idle.map_or_else(|| self.connect(), Ok)?;
         connection.execute_batch("BEGIN")?;
-        Ok(Reader { connection: Lent(Some(connection), self.idle.clone()), masks_keys: false })
+        Ok(Reader {
+            connection: Lent(Some(connection), self.idle.clone()),
+            masks_keys: false.into(),
+        })
     }
 
     /// Runs a query on a thread that may block.
@@ -159,25 +170,6 @@ impl Store {
         tokio::task::spawn_blocking(move || query(&store.reader()?)).await?
     }
 
-    /// The server's token, if one was generated.
-    pub fn token(&self) -> Option<String> {
-        let text = fs::read_to_string(self.folder.join("token")).ok()?;
-        Some(text.trim().to_owned()).filter(|token| !token.is_empty())
-    }
-
-    /// The server's token, generated on first use.
-    pub fn ensure_token(&self) -> Result<String> {
-        let _setup = self.lock("setup")?;
-        if let Some(token) = self.token() {
-            return Ok(token);
-        }
-        let mut random = [0; 16];
-        getrandom::fill(&mut random).context("the system gave no random bytes")?;
-        let token = format!("{:032x}", u128::from_ne_bytes(random));
-        io::Write::write_all(&mut private_file(&self.folder.join("token"))?, token.as_bytes())?;
-        Ok(token)
-    }
-
     fn connect(&self) -> Result<Connection> {
         let connection = Connection::open(self.folder.join(DATABASE))?;
         connection.busy_timeout(Duration::from_secs(10))?;
@@ -187,12 +179,19 @@ impl Store {
 
     fn migrate(&self) -> Result<()> {
         let _setup = self.lock("setup")?;
-        let path = self.folder.join(DATABASE);
+        let (path, unborn) = (self.folder.join(DATABASE), self.folder.join(UNBORN));
         // Closing a file drops this process's SQLite locks on it, so an existing one is left alone.
         if !path.exists() {
+            private_file(&unborn)?;
             private_file(&path)?;
         }
+        // SQLite would open it all the same, and leave files beside it that are read-only too.
+        access(&path, Access::WRITE_OK)
+            .map_err(io::Error::from)
+            .with_context(|| format!("{DATABASE} is read-only"))?;
         let mut connection = self.connect()?;
+        // A store that is refused stays as it is.
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         let (application, format, tables): (i32, usize, u32) = connection.query_row(
             "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
              FROM pragma_application_id, pragma_user_version",
@@ -203,9 +202,11 @@ impl Store {
             application == APPLICATION_ID || tables == 0,
             "{DATABASE} is another program's database"
         );
+        ensure!(tables > 0 || unborn.exists(), Damaged(format!("{DATABASE} has been emptied")));
         let Some(steps) = MIGRATIONS.get(format..) else {
             bail!("its store has format {format}, and needs a newer Spanloom than this one");
         };
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
         if steps.is_empty() {
             return Ok(());
         }
@@ -218,7 +219,9 @@ impl Store {
         steps.iter().try_for_each(|step| transaction.execute_batch(step))?;
         transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
         transaction.pragma_update(None, "user_version", MIGRATIONS.len())?;
-        Ok(transaction.commit()?)
+        transaction.commit()?;
+        let _ = fs::remove_file(unborn);
+        Ok(())
     }
 
     /// Waits for a lock, which is held until the file is dropped.
@@ -233,23 +236,12 @@ impl Store {
     }
 }
 
-fn unusable(folder: &Path, error: &anyhow::Error) -> SetupError {
-    let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
-    let fix = match code {
-        Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => {
-            "Its spanloom.db is damaged: restore it from a backup, or name another folder"
-        }
-        Some(ErrorCode::DatabaseBusy) => {
-            "Another program holds it: end that, or name another folder"
-        }
-        Some(ErrorCode::DiskFull) => "Free some space, or name another folder",
-        None if !error.is::<io::Error>() => "Name another folder",
-        _ => "Name a folder that Spanloom can write to",
-    };
-    SetupError(format!(
-        "cannot use the data folder {}: {error}. {fix} with --data or SPANLOOM_DATA.",
-        folder.display()
-    ))
+/// Folds the write-ahead log into the file, so that it keeps no copy of what has been removed.
+fn empty_log(connection: &Connection) -> Result<()> {
+    let is_busy: bool =
+        connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))?;
+    ensure!(!is_busy, "another process is still reading the store as it was");
+    Ok(())
 }
 
 /// Opens a file for writing. A new one can be read by its owner alone.

@@ -1,6 +1,6 @@
 //! Spans from elsewhere, kept as they came, and the steps and messages that are worked out from them.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use fastcdc::v2020::FastCDC;
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior::Immediate};
 
@@ -15,6 +15,9 @@ use crate::types::{Message, MessageId, Origin, RunStatus, SpanId, SpanRecord, Tr
 /// The least, usual and most bytes of a chunk. Each model call repeats the history before it, so
 /// a span is cut at places that its content picks, and a chunk that comes again is not stored again.
 const CHUNK: (usize, usize, usize) = (512, 2048, 8192);
+/// Spans that fit a chunk have little history to share. Up to this many of one trace are packed
+/// together instead, which is quicker and smaller.
+const BUNDLE: usize = 64;
 
 /// A span as its sender encoded it.
 pub struct Received {
@@ -61,7 +64,10 @@ impl Unsettled {
 
 impl Store {
     pub fn receiver(&self) -> Result<Receiver> {
-        Ok(Receiver { connection: self.connect()?, contents: ContentWriter::new()? })
+        let connection = self.connect()?;
+        // KiB. A transaction that outgrows the cache writes its pages more than once.
+        connection.pragma_update(None, "cache_size", -32_768)?;
+        Ok(Receiver { connection, contents: ContentWriter::new()? })
     }
 }
 
@@ -89,17 +95,34 @@ impl Receiver {
                 own.push(spans[0].trace_id);
                 continue;
             };
-            for Received { span_id, sender, span, .. } in spans {
-                let mut put = |bytes: &[u8]| self.contents.put_bytes(&transaction, bytes);
-                if last_sender.1 == 0 || last_sender.0 != &sender[..] {
-                    last_sender = (sender, put(sender)?);
+            let mut put = |bytes: &[u8]| self.contents.put_bytes(&transaction, bytes);
+            let mut add = transaction
+                .prepare_cached("INSERT OR REPLACE INTO received VALUES (?, ?, ?, ?, ?, ?)")?;
+            let is_small = |it: &Received| it.span.len() <= CHUNK.2;
+            let runs = spans.chunk_by(|left, right| is_small(left) && is_small(right));
+            for bundle in runs.flat_map(|run| run.chunks(BUNDLE)) {
+                let bytes = bundle.iter().map(|it| &it.span[..]).collect::<Vec<_>>().concat();
+                let chunks = match is_small(&bundle[0]) {
+                    true => vec![put(&bytes)?],
+                    false => FastCDC::new(&bytes, CHUNK.0, CHUNK.1, CHUNK.2)
+                        .map(|chunk| put(&bytes[chunk.offset..][..chunk.length]))
+                        .collect::<Result<_>>()?,
+                };
+                let (chunks, mut start) = (serde_json::to_string(&chunks)?, 0);
+                for Received { span_id, sender, span, .. } in bundle {
+                    if last_sender.1 == 0 || last_sender.0 != &sender[..] {
+                        last_sender = (sender, put(sender)?);
+                    }
+                    add.execute((
+                        trace,
+                        span_id,
+                        last_sender.1,
+                        &chunks,
+                        start,
+                        start + span.len(),
+                    ))?;
+                    start += span.len();
                 }
-                let chunks = FastCDC::new(span, CHUNK.0, CHUNK.1, CHUNK.2)
-                    .map(|chunk| put(&span[chunk.offset..][..chunk.length]));
-                let chunks = serde_json::to_string(&chunks.collect::<Result<Vec<_>>>()?)?;
-                transaction
-                    .prepare_cached("INSERT OR REPLACE INTO received VALUES (?, ?, ?, ?)")?
-                    .execute((trace, span_id, last_sender.1, chunks))?;
             }
         }
         transaction.commit()?;
@@ -111,13 +134,10 @@ impl Receiver {
         let transaction = self.connection.transaction_with_behavior(Immediate)?;
         for (Unsettled { row, arrivals, .. }, derived) in traces {
             let rows = spans::rows_of(*row);
-            for delete in [
-                "DELETE FROM step_words WHERE rowid BETWEEN ? AND ?",
-                "DELETE FROM spans WHERE id BETWEEN ? AND ?",
-                "DELETE FROM messages WHERE id BETWEEN -?2 AND -?1",
-            ] {
-                transaction.prepare_cached(delete)?.execute([rows.start(), rows.end()])?;
-            }
+            spans::remove(&transaction, *row)?;
+            transaction
+                .prepare_cached("DELETE FROM messages WHERE id BETWEEN ? AND ?")?
+                .execute([-rows.end(), -rows.start()])?;
             for (span, id) in derived.spans.iter().zip(rows.clone()) {
                 spans::upsert(&transaction, id, None, span)?;
             }
@@ -170,20 +190,27 @@ impl Reader {
         mut take: impl FnMut(&[u8], &[u8]) -> Result<()>,
     ) -> Result<()> {
         let mut select = self.connection.prepare_cached(
-            "SELECT sender, chunks FROM received WHERE trace = ? AND span_id BETWEEN ? AND ?",
+            "SELECT sender, chunks, start, end FROM received WHERE trace = ? AND span_id BETWEEN ? AND ?
+             ORDER BY chunks, start",
         )?;
         let (first, last) = (only.unwrap_or(SpanId(0)), only.unwrap_or(SpanId(u64::MAX)));
         let mut rows = select.query((self.trace_row(trace_id)?, first, last))?;
-        let (mut sender, mut span) = ((0, Vec::new()), Vec::new());
+        let (mut sender, mut chunks, mut bytes) = ((0, Vec::new()), String::new(), Vec::new());
         while let Some(row) = rows.next()? {
             if sender.0 != row.get::<_, i64>(0)? {
                 sender = (row.get(0)?, contents::bytes(&self.connection, row.get(0)?)?);
             }
-            span.clear();
-            for chunk in serde_json::from_str::<Vec<i64>>(row.get_ref(1)?.as_str()?)? {
-                span.extend(contents::bytes(&self.connection, chunk)?);
+            if chunks != row.get_ref(1)?.as_str()? {
+                chunks = row.get(1)?;
+                bytes.clear();
+                for chunk in serde_json::from_str::<Vec<i64>>(&chunks)? {
+                    bytes.extend(contents::bytes(&self.connection, chunk)?);
+                }
             }
-            take(&sender.1, &span)?;
+            take(
+                &sender.1,
+                bytes.get(row.get(2)?..row.get(3)?).context("a received span is damaged")?,
+            )?;
         }
         Ok(())
     }

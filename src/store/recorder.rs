@@ -16,8 +16,8 @@ use rusqlite::{Connection, TransactionBehavior::Immediate};
 use tokio::sync::oneshot;
 
 use super::{
-    COMPACTION, Entry, Owner, Store, batch, contents::ContentWriter, lock_idle, private_file,
-    unusable,
+    COMPACTION, Entry, Owner, Store, advice, batch, contents::ContentWriter, lock_idle,
+    private_file, unusable,
 };
 use crate::types::{MessageId, SetupError};
 
@@ -157,7 +157,7 @@ impl Recorder {
         self.0.wake.notify_one();
         committed.await.unwrap_or_else(|_| Err("its writer has stopped".into())).map_err(|cause| {
             let folder = self.0.store.folder().display();
-            anyhow!("cannot write the record in {folder}: {cause}. Check that the folder has space and that no other program locks it.")
+            anyhow!("cannot write the record in {folder}: {cause}.")
         })
     }
 }
@@ -236,8 +236,11 @@ impl Writer {
 }
 
 fn answer(waiters: Vec<oneshot::Sender<Result<(), String>>>, outcome: &Result<()>) {
+    let explain = |error: &anyhow::Error| {
+        advice(error).map_or(error.to_string(), |fix| format!("{error}. {fix}"))
+    };
     for waiter in waiters {
         // A waiter that was cancelled needs no answer.
-        let _ = waiter.send(outcome.as_ref().map_err(ToString::to_string).copied());
+        let _ = waiter.send(outcome.as_ref().map_err(explain).copied());
     }
 }

@@ -74,7 +74,7 @@ CREATE TABLE traces (
     fork_of          TEXT,                                  -- a trace_id
     root             INTEGER REFERENCES spans,              -- its newest request span, with its answer
     told             INTEGER REFERENCES spans,              -- the root whose interruption the model knows of
-        deleted          TEXT,                                  -- 'record', or 'writes' if their contents go too
+    deleted          TEXT,                                  -- 'record', or 'writes' if their contents go too
     title            TEXT NOT NULL DEFAULT '',
     status           TEXT NOT NULL DEFAULT 'running',
     started_at       INTEGER NOT NULL DEFAULT 0,
@@ -139,7 +139,9 @@ CREATE TABLE received (
     trace   INTEGER NOT NULL REFERENCES traces,
     span_id TEXT NOT NULL,
     sender  INTEGER NOT NULL REFERENCES contents,   -- its ResourceSpans, without the span
-    chunks  TEXT NOT NULL,                          -- JSON: the contents that make up the span
+    chunks  TEXT NOT NULL,                          -- JSON: the contents that hold the span, in order
+    start   INTEGER NOT NULL,                       -- its bytes among theirs
+    end     INTEGER NOT NULL,
     PRIMARY KEY (trace, span_id)
 ) STRICT, WITHOUT ROWID;
 

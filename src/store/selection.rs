@@ -98,7 +98,7 @@ pub fn weights(connection: &Connection) -> Result<HashMap<i64, u64>> {
             SELECT id AS trace, span_count * ? AS bytes FROM traces
             UNION ALL SELECT trace, length(data) FROM messages
                       JOIN contents ON contents.id IN (text, reasoning, calls, opaque)
-            UNION ALL SELECT trace, length(data) FROM received, json_each(chunks)
+            UNION ALL SELECT trace, length(data) FROM (SELECT DISTINCT trace, value FROM received, json_each(chunks))
                       JOIN contents ON contents.id = value
             UNION ALL SELECT traces.id, length(data) FROM writes JOIN traces USING (trace_id)
                       JOIN contents ON contents.id IN (old, new)

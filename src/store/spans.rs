@@ -91,6 +91,18 @@ pub fn upsert(
     Ok(())
 }
 
+/// Removes a trace's spans, and their words from the index.
+pub fn remove(connection: &Connection, trace: i64) -> Result<()> {
+    let rows = rows_of(trace);
+    for delete in [
+        "DELETE FROM step_words WHERE rowid BETWEEN ? AND ?",
+        "DELETE FROM spans WHERE id BETWEEN ? AND ?",
+    ] {
+        connection.prepare_cached(delete)?.execute([rows.start(), rows.end()])?;
+    }
+    Ok(())
+}
+
 pub fn row_of(connection: &Connection, trace: i64, span_id: SpanId) -> Result<i64> {
     let mut select =
         connection.prepare_cached("SELECT id FROM spans WHERE span_id = ? AND trace = ?")?;

@@ -1,13 +1,16 @@
 //! What model and tool calls have used, over time and by name.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, HashMap},
+    mem,
+};
 
 use anyhow::Result;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{Reader, spans::AGENT};
-use crate::types::{Kind, TOOL_SPAN, round_cost, timestamp};
+use super::Reader;
+use crate::types::{Kind, MAIN, SpanId, TOOL_SPAN, round_cost, timestamp};
 
 #[derive(Serialize, ToSchema)]
 #[cfg_attr(test, derive(ts_rs::TS))]
@@ -45,6 +48,13 @@ pub struct Tally {
 }
 
 impl Tally {
+    fn count_for(self, name: &str, table: &mut BTreeMap<String, Self>) {
+        match table.get_mut(name) {
+            Some(sum) => sum.add(self),
+            None => drop(table.insert(name.into(), self)),
+        }
+    }
+
     fn add(&mut self, other: Self) {
         self.calls += other.calls;
         self.failures += other.failures;
@@ -59,19 +69,15 @@ impl Tally {
 impl Reader {
     /// Of the steps that started in `count` periods of `width` nanoseconds from `since` on, but for those that forks reused.
     pub fn usage(&self, since: i64, width: i64, count: i64) -> Result<UsageReport> {
-        let mut select = self.connection.prepare(&format!(
-            "SELECT (spans.started_at - ?1) / ?2, spans.kind, spans.name, spans.helper IS NULL,
-                    iif(spans.kind = 'model', (SELECT name FROM spans AS it WHERE it.id = {AGENT}), NULL),
-                    count(*), sum(spans.status IN ('error', 'denied')),
-                    sum(coalesce(spans.input_tokens, 0) + coalesce(spans.output_tokens, 0) + coalesce(spans.estimated_tokens, 0)),
-                    sum(spans.cost_usd),
-                    sum(spans.kind = 'model' AND spans.output IS NOT NULL AND spans.cost_usd IS NULL),
-                    total(spans.ended_at - spans.started_at) / 1e6
+        let mut select = self.connection.prepare(
+            "SELECT kind, name, helper, spans.started_at, spans.ended_at - spans.started_at,
+                    coalesce(mark IN ('reused', 'corrected'), 0), spans.status IN ('error', 'denied'),
+                    coalesce(spans.input_tokens, 0) + coalesce(spans.output_tokens, 0) + coalesce(spans.estimated_tokens, 0),
+                    spans.cost_usd, output NOT NULL, traces.id
              FROM traces CROSS JOIN spans ON spans.id BETWEEN traces.id << 32 AND traces.id << 32 | 0xffffffff
-             WHERE coalesce(traces.ended_at >= ?1, 1) AND spans.started_at >= ?1 AND spans.started_at < ?1 + ?2 * ?3
-               AND spans.kind IN ('agent', 'model', 'tool') AND coalesce(spans.mark, '') NOT IN ('reused', 'corrected')
-             GROUP BY 1, 2, 3, 4, 5",
-        ))?;
+             WHERE coalesce(traces.ended_at >= ?, 1) AND kind IN ('agent', 'model', 'tool')
+             ORDER BY traces.id, spans.id",
+        )?;
         let period = |index| Period {
             start: timestamp(since + index * width),
             main: Tally::default(),
@@ -80,38 +86,48 @@ impl Reader {
         let (agents, models, tools) = Default::default();
         let mut report =
             UsageReport { periods: (0..count).map(period).collect(), agents, models, tools };
-        let mut rows = select.query((since, width, count))?;
+        // The profile of each helper in the trace, and of its latest turn.
+        let (mut trace, mut profiles) = (0, HashMap::<Option<SpanId>, String>::new());
+        let mut rows = select.query([since])?;
         while let Some(row) = rows.next()? {
-            let (index, kind, name, is_main): (usize, Kind, String, bool) =
-                (row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?);
+            if mem::replace(&mut trace, row.get::<_, i64>(10)?) != trace {
+                profiles.clear();
+            }
+            let (kind, name): (Kind, _) = (row.get(0)?, row.get_ref(1)?.as_str()?);
+            let name = ["invoke_agent ", "chat ", TOOL_SPAN]
+                .iter()
+                .find_map(|it| name.strip_prefix(it))
+                .unwrap_or(name);
+            if kind == Kind::Agent {
+                profiles.insert(row.get(2)?, name.into());
+            }
+            let index = usize::try_from((row.get::<_, i64>(3)? - since).div_euclid(width)).ok();
+            let (Some(period), false) =
+                (index.and_then(|it| report.periods.get_mut(it)), row.get(5)?)
+            else {
+                continue;
+            };
+            let cost_usd: Option<f64> = row.get(8)?;
             let tally = Tally {
-                calls: row.get(5)?,
+                calls: 1,
                 failures: row.get(6)?,
                 tokens: row.get(7)?,
-                cost_usd: row.get(8)?,
-                unpriced_calls: row.get(9)?,
-                duration_ms: row.get(10)?,
-            };
-            let add = |table: &mut BTreeMap<String, Tally>, name: &str, prefix: &str, tally| {
-                table
-                    .entry(name.strip_prefix(prefix).unwrap_or(name).into())
-                    .or_default()
-                    .add(tally);
+                cost_usd,
+                unpriced_calls: (kind == Kind::Model && cost_usd.is_none() && row.get(9)?).into(),
+                duration_ms: row.get::<_, Option<f64>>(4)?.unwrap_or_default() / 1e6,
             };
             match kind {
-                Kind::Agent => add(&mut report.agents, &name, "invoke_agent ", tally),
-                Kind::Tool => add(&mut report.tools, &name, TOOL_SPAN, tally),
+                Kind::Agent => tally.count_for(name, &mut report.agents),
+                Kind::Tool => tally.count_for(name, &mut report.tools),
                 _ => {
-                    let (period, agent) =
-                        (&mut report.periods[index], row.get::<_, Option<String>>(4)?);
-                    if is_main { &mut period.main } else { &mut period.helpers }.add(tally);
-                    add(&mut report.models, &name, "chat ", tally);
+                    let helper: Option<SpanId> = row.get(2)?;
+                    if helper.is_none() { &mut period.main } else { &mut period.helpers }
+                        .add(tally);
+                    tally.count_for(name, &mut report.models);
                     let spent = Tally { calls: 0, failures: 0, duration_ms: 0.0, ..tally };
-                    add(
+                    spent.count_for(
+                        profiles.get(&helper).map_or(MAIN, String::as_str),
                         &mut report.agents,
-                        agent.as_deref().unwrap_or("main"),
-                        "invoke_agent ",
-                        spent,
                     );
                 }
             }

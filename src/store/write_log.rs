@@ -2,12 +2,12 @@
 
 use std::time::SystemTime;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rusqlite::{Connection, OptionalExtension, params};
 
 use super::{
-    Lock, Reader, Store, chain, columns::to_json, contents::ContentWriter, notes, search,
-    writes::select,
+    Lock, Reader, Store, chain, columns::to_json, contents::ContentWriter, empty_log, notes,
+    search, writes::select,
 };
 use crate::types::{Author, Change, NotFound, Write, WriteState, unix_nanos};
 
@@ -76,7 +76,8 @@ impl WriteLog {
             search::clear(connection)?;
             entomb(connection, &author.tool, id, content)
         })?;
-        connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))?;
+        empty_log(connection)
+            .context("it is erased, but may still be in the store's log. Erase it again")?;
         Ok(tombstone)
     }
 }

@@ -270,7 +270,9 @@ impl Line<'_> {
             }
             Ok(Ok(result)) => Answer::Result(body(result).into()),
             Ok(Err(ServiceError::McpError(error))) => {
-                Answer::Error(Some(error.code.0), error.message.into())
+                // Of a result that is too large, rmcp goes on with advice for programmers.
+                let message = error.message.split("; raise it with AsyncRwTransport").next();
+                Answer::Error(Some(error.code.0), message.unwrap_or_default().into())
             }
             Ok(Err(error)) => Answer::Lost(server.broken(&error)),
             Err(_) => {

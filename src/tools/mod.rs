@@ -29,7 +29,7 @@ pub use list_files::ListFiles;
 pub use read_file::ReadFile;
 pub use search_files::SearchFiles;
 pub use secret_files::holds_private_key;
-pub use shell::{ChangeSet, Ending, Ran, Shell};
+pub use shell::{ChangeSet, Ending, Ran, SYSTEM_PATH, Shell};
 pub use web::Web;
 pub use workspace::Workspace;
 

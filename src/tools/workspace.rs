@@ -18,7 +18,7 @@ use crate::{
     config::Secrets,
     types::{
         FileVersion, Node, SetupError,
-        text_file::{NOT_TEXT, TextFile},
+        text_file::{self, NOT_TEXT},
     },
 };
 
@@ -218,9 +218,8 @@ impl Workspace {
 
     pub(super) fn text_of(&self, path: &Path, content: &[u8]) -> Result<String, ToolError> {
         let name = path.display();
-        let file = TextFile::decode(content);
-        let mut text: String =
-            file.ok_or_else(|| ToolError::Failed(format!("{name} {NOT_TEXT}")))?.text().into();
+        let mut text = text_file::read(content)
+            .ok_or_else(|| ToolError::Failed(format!("{name} {NOT_TEXT}")))?;
         if holds_private_key(&text) {
             return Err(ToolError::Denied(format!(
                 "{name} holds a private key, so it cannot be read"

@@ -16,8 +16,8 @@ pub use event::{Approval, ConversationSummary, Event, What};
 pub use ids::{ConversationId, MessageId, SpanId, TraceId, by_prefix};
 pub use message::{Body, Message, Opaque, ToolCall, ToolSpec};
 pub use span::{
-    Attributes, DELEGATE, HelperSummary, REQUEST_SPAN, SpanEvent, SpanLink, SpanRecord, TOOL_SPAN,
-    TraceSummary, millis_between, parse_time, timestamp, unix_nanos,
+    Attributes, DELEGATE, HelperSummary, MAIN, REQUEST_SPAN, SpanEvent, SpanLink, SpanRecord,
+    TOOL_SPAN, TraceSummary, holder, millis_between, parse_time, timestamp, unix_nanos,
 };
 pub use status::{
     Action, Decider, Decision, Kind, Mark, Origin, OtelKind, Role, RunStatus, SpanStatus,

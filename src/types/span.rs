@@ -16,6 +16,13 @@ pub const REQUEST_SPAN: &str = "invoke_workflow request";
 pub const TOOL_SPAN: &str = "execute_tool ";
 /// The tool whose call is a dispatch.
 pub const DELEGATE: &str = "delegate_task";
+/// The profile that a conversation starts with.
+pub const MAIN: &str = "main";
+
+/// What the record calls the agent with this profile, if it has the conversation by a handoff.
+pub fn holder(profile: String, helper: Option<SpanId>) -> Option<String> {
+    (helper.is_none() && profile != MAIN).then_some(profile)
+}
 
 pub type Attributes = serde_json::Map<String, serde_json::Value>;
 

@@ -228,3 +228,10 @@ impl From<RunStatus> for SpanStatus {
         }
     }
 }
+
+impl WriteKind {
+    /// Its target has content that can be read, compared and restored.
+    pub fn has_versions(self) -> bool {
+        matches!(self, Self::File | Self::Note)
+    }
+}

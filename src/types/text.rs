@@ -36,6 +36,7 @@ pub fn cap(mut text: String, limit: usize) -> String {
 
 /// The part of `text` around the bytes `start..end`, with up to `margin` bytes on each side.
 pub fn around(text: &str, start: usize, end: usize, margin: usize) -> String {
+    let (start, end) = (text.floor_char_boundary(start), text.ceil_char_boundary(end));
     let from = text.floor_char_boundary(start.saturating_sub(margin));
     let to = text.ceil_char_boundary(end.saturating_add(margin));
     // Half a figure would read as another one, so a cut moves inwards to a space that is near.
@@ -62,5 +63,6 @@ mod tests {
         assert_eq!(super::around(text, 17, 20, 12), "…then HIT and…");
         assert_eq!(super::around(text, 17, 20, 17), text);
         assert_eq!(super::around("退款总额是多少", 9, 12, 3), "…总额是…");
+        assert_eq!(super::around("退款总额是多少", 10, 11, 3), "…总额是…");
     }
 }

@@ -16,6 +16,11 @@ pub struct TextFile<'a> {
     marked: Option<&'static Encoding>,
 }
 
+/// A file's text, for one who will not write it back. `None` if it is not text.
+pub fn read(content: &[u8]) -> Option<String> {
+    Some(TextFile::decode(content)?.text().into_owned())
+}
+
 impl<'a> TextFile<'a> {
     pub fn decode(content: &'a [u8]) -> Option<Self> {
         let (raw, _, malformed) = UTF_8.decode(content);

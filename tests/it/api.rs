@@ -30,6 +30,11 @@ fn blame_search_and_the_ledger_answer_as_the_commands_do() {
     }
     let written = server.get("/writes?target=a.m");
     assert_eq!(pluck(&list(&written), "helper_number"), [1]);
+    assert_eq!(
+        pluck(&list(&server.get(&format!("/writes?trace={trace}&helper=2"))), "target"),
+        ["b.md"]
+    );
+    assert_eq!(server.try_post("/undo", json!({"helper": "2"})).0, 400);
     let id = written[0]["id"].to_string();
     assert_eq!(server.get(&format!("/writes/{id}")), rig.json(&["audit", "--write", &id])[0]);
     let version = server.get(&format!("/writes/{id}/lines"));

@@ -284,6 +284,12 @@ fn titles_tags_and_follow_ups_are_one_plain_model_call() {
     let counts = ["/conversations", "/traces", "/traces?origin=chore"]
         .map(|it| list(&client.server.get(it)).len());
     assert_eq!((counts, rig.model.requests().len()), ([0, 0, 2], 2));
+
+    let chore =
+        client.server.finished(text(&client.server.get("/traces?origin=chore")[0]["trace_id"]));
+    let call = list(&chore["spans"]).pop().unwrap();
+    rig.json(&["fork", text(&call["span_id"])]);
+    assert_eq!((rig.model.requests().len(), rig.model.last().tools()), (3, vec![]));
 }
 
 #[test]
@@ -402,4 +408,18 @@ fn a_chat_that_trims_its_history_goes_on_and_instructions_can_be_withdrawn() {
     let (_, third) = client.ask(&["b", "Re: b", "c"], &chat);
     assert_eq!(second["conversation_id"], third["conversation_id"]);
     assert_eq!(rig.model.last().body.to_string().matches("no longer apply").count(), 1);
+}
+
+#[test]
+fn an_answer_that_the_servers_end_cuts_short_is_an_error() {
+    let rig = Rig::new(|_| Reply::never());
+    let client = Client::of(&rig);
+    let mut stream = client.stream(&["streamed"], &[]);
+    let whole = client.request(&["whole"], &[], json!({}));
+    let whole = std::thread::spawn(|| fetch(whole, &[]));
+    rig.model.await_words("whole");
+    assert_eq!({ client.server.process }.signal("TERM"), Some(0));
+    assert_says(&joined(&stream.until("[DONE]"), "/error/message"), &["not complete"]);
+    let (status, _, body) = whole.join().unwrap();
+    assert!(status == 503 && body.contains("not complete"), "{body}");
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::rig::{collector::Collector, *};
+use crate::rig::{collector::Collector, terminal::Terminal, *};
 
 /// For "VERB word": a helper puts the word in a file or a note, reads `a`, or waits.
 fn scribe() -> Rig {
@@ -125,6 +125,9 @@ fn a_branch_keeps_the_messages_that_it_goes_on_from_until_it_is_deleted_too() {
     assert_eq!(["zebrafish", "heron"].map(|it| is_stored(&rig, it)), [false, true]);
     rig.json(&["run", "say more", "--conversation", &branch]);
     assert_eq!(rig.model.last().texts("user"), ["say heron", "say quokka", "say more"]);
+    let call = &rig.spans("model")[0];
+    let blamed = rig.json(&["blame", "last", "heron", "--at", text(&call["span_id"])]);
+    assert_eq!(blamed["verdict"], "unknown");
     delete(&branch);
     assert!(!is_stored(&rig, "heron"));
 }
@@ -209,4 +212,21 @@ fn keys_are_masked_in_exports_and_reports_and_exact_in_the_record() {
     }
     assert_says(&printed(&["show", "last"]), &[&key]);
     assert_eq!(scribe().file("t", file).json(&["import", "t"])[0]["helper_count"], 1);
+}
+
+#[test]
+fn on_a_terminal_nothing_is_deleted_until_the_preview_is_confirmed() {
+    let rig = scribe();
+    run(&rig, "note heron");
+    run(&rig, "say zebrafish");
+    for (answer, code, left) in [("n\r", 1, 2), ("y\r", 0, 1)] {
+        let mut terminal = Terminal::open(rig.command(&["prune", "--max-size", "1KB"]));
+        terminal.expect("say zebrafish");
+        terminal.enter("Delete?", answer);
+        assert_eq!((terminal.exit_code(), titles(&rig).len()), (code, left));
+    }
+    let mut terminal = Terminal::open(rig.command(&["prune", "--max-size", "1KB"]));
+    terminal.expect("nothing to delete");
+    terminal.expect("kept 1 behind current notes");
+    assert_eq!((terminal.exit_code(), titles(&rig)), (0, vec![json!("note heron")]));
 }

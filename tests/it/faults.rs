@@ -108,6 +108,7 @@ fn a_store_that_is_damaged_read_only_or_locked_is_refused_untouched() {
         (b"not a database at all, but long enough to have a header".repeat(9), "damaged"),
         (whole[..whole.len() / 2].into(), "damaged"),
         (overwritten, "damaged"),
+        (Vec::new(), "emptied"),
         (read_only, "can write to"),
     ] {
         fs::write(&path, &bytes).unwrap();
@@ -119,6 +120,51 @@ fn a_store_that_is_damaged_read_only_or_locked_is_refused_untouched() {
     holder.execute_batch("BEGIN IMMEDIATE").unwrap();
     rig.spanloom(&["run", "go"]).assert_error(2, &["Another program"]);
     assert_eq!((list(&rig.json(&["traces"])).len(), rig.model.requests().len()), (1, 1));
+}
+
+#[test]
+fn damage_deep_in_the_store_is_named_where_it_is_met_and_by_doctor() {
+    let rig = Rig::new(|_| say("done"));
+    rig.run("go");
+    let select = "SELECT (rootpage - 1) * page_size FROM sqlite_schema, pragma_page_size WHERE name = 'messages'";
+    let page: usize = rig.database().query_row(select, [], |row| row.get(0)).unwrap();
+    let mut bytes = fs::read(rig.path("data/spanloom.db")).unwrap();
+    bytes[page..][..100].fill(b'x');
+    fs::write(rig.path("data/spanloom.db"), bytes).unwrap();
+    assert_says(&rig.spanloom(&["doctor", "--offline"]).stdout, &["is damaged"]);
+    for command in [["show", "last"], ["run", "go"]] {
+        rig.spanloom(&command).assert_error(1, &["is damaged", "from a backup"]);
+    }
+}
+
+#[test]
+fn after_sigterm_no_agent_begins_a_step_and_the_next_start_goes_on() {
+    let latch = Latch::new();
+    let held = latch.clone();
+    let rig = Rig::new(move |asked| match asked.step() {
+        0 => call("write_file", json!({"path": "a", "content": "new"})).once(&held),
+        _ => say("done"),
+    });
+    // The server waits for a collector that is down, which leaves its agents time to go on.
+    let (_socket, collector) = closed_port();
+    let rig = rig
+        .config("[tools.write_file]\nmain = 'allow'")
+        .env("OTEL_EXPORTER_OTLP_ENDPOINT", &collector);
+    let (mut serve, log) =
+        (rig.command(&["serve", "--listen", "127.0.0.1:0", "--workspace", "."]), rig.path("log"));
+    serve.stdout(Stdio::piped()).stderr(fs::File::create(&log).unwrap());
+    let mut server = Served::of(Running(serve.spawn().unwrap()));
+    let trace = server.send(&server.conversation(), "go");
+    rig.model.await_words("go");
+    let release = std::thread::spawn(move || {
+        eventually(|| fs::read_to_string(&log).unwrap().contains("1 request unfinished"));
+        latch.cancel();
+    });
+    assert_eq!(server.process.signal("TERM"), Some(0));
+    release.join().unwrap();
+    assert_eq!((rig.read("a"), rig.model.requests().len()), (None, 1));
+    assert_eq!(Served::start(&rig).finished(&trace)["answer"], "done");
+    assert_eq!(rig.ledger(&[]), ["create a"]);
 }
 
 #[test]
@@ -184,6 +230,8 @@ fn json_that_nests_without_end_is_refused() {
     let rig = rig
         .file("frames", frames.chain(vec![1; 0x100_0004]).collect::<Vec<_>>())
         .file("deep", deep);
+    fs::File::create(rig.path("work space/huge")).unwrap().set_len(3 << 30).unwrap();
+    rig.spanloom(&["import", "huge"]).assert_error(2, &["2048 MiB"]);
     for file in ["deep", "frames"] {
         rig.spanloom(&["import", file]).assert_error(2, &["cannot import"]);
     }

@@ -86,6 +86,13 @@ fn a_folder_is_added_whole_or_not_at_all_however_its_files_were_saved() {
     add(&rig).assert_error(2, &["old.txt", "UTF-8", "Nothing was added"]);
     let rig = rig.file("docs/old.txt", "x").file("docs/old.md", "y");
     add(&rig).assert_error(2, &["would both be the note \"old\""]);
+    let rig = rig.env("OPENAI_API_KEY", "sk-own-key-1");
+    for token in ["sk-own-key-1", &rig.spanloom(&["token", "chat"]).stdout] {
+        std::fs::write(rig.path("work space/key.md"), token).unwrap();
+        rig.spanloom(&["knowledge", "add", "key.md"]).assert_error(2, &["own keys"]);
+    }
+    std::fs::File::create(rig.path("work space/key.md")).unwrap().set_len(1 << 30).unwrap();
+    rig.spanloom(&["knowledge", "add", "key.md"]).assert_error(2, &["32 MiB"]);
     assert_eq!(rig.ledger(&[]).len(), 4);
     rig.spanloom(&["knowledge", "remove", "A"]);
     rig.spanloom(&["knowledge", "show", "a"]).assert_error(1, &["no note"]);
@@ -116,4 +123,12 @@ fn a_note_asks_for_approval_and_is_not_replaced_if_it_changed_since_it_was_read(
     rig.spanloom(&["knowledge", "add", "a.md"]);
     let refusal = &rig.results(json!([note("A", "second")]), &["--conversation", "last"])[0];
     assert_says(refusal, &["changed by the user's `spanloom knowledge add`"]);
+}
+
+#[test]
+fn a_long_line_in_another_script_gives_an_excerpt() {
+    let rig = obedient().file("a.md", format!("签字{}", "很长".repeat(200)));
+    rig.json(&["knowledge", "add", "a.md"]);
+    assert_eq!(titles(&rig, "签字"), ["a"]);
+    assert_says(&rig.result(json!(["search_files", {"pattern": "签.*"}])), &["签字很长"]);
 }

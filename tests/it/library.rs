@@ -197,3 +197,28 @@ fn the_examples_run() {
         ],
     );
 }
+
+#[test]
+fn a_task_with_no_tools_gets_none_and_has_its_result_though_a_message_comes_between() {
+    let latch = Latch::new();
+    let held = latch.clone();
+    let rig =
+        Rig::new(move |asked| if asked.is_helper() { say("found").once(&held) } else { say("hi") });
+    TOKIO.block_on(async {
+        let spanloom = builder(&rig).build().unwrap();
+        let conversation = spanloom.conversation().await.unwrap();
+        let interrupt = async {
+            while rig.model.requests().is_empty() {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+            conversation.send("hello").await.unwrap().completed().await.unwrap();
+            latch.cancel();
+        };
+        let task = Task::new("look").tools([""; 0]);
+        let (results, ()) = tokio::join!(conversation.dispatch([task]), interrupt);
+        let result = &results.unwrap()[0];
+        assert_eq!((result.status, result.answer.as_str()), (RunStatus::Completed, "found"));
+        spanloom.shutdown().await.unwrap();
+    });
+    assert_eq!(rig.model.requests()[0].tools(), [""; 0]);
+}

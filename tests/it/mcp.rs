@@ -151,6 +151,8 @@ fn a_server_that_dies_or_sticks_fails_that_call_and_is_started_again() {
         &rig.run("hello")["warnings"].to_string(),
         &["cannot start", "/no/such/program", "It wrote: no token"],
     );
+    let forked = rig.spanloom(&["fork", text(&rig.spans("model")[0]["span_id"])]);
+    assert_says(&forked.stderr, &["/no/such/program"]);
     rig.env("PASSED", "").spanloom(&["run", "go"]).assert_error(2, &["[mcp.local] needs PASSED"]);
 }
 

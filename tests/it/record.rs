@@ -163,10 +163,20 @@ fn a_store_from_a_newer_release_or_another_program_is_refused_untouched() {
     ] {
         let rig = Rig::with_replies([say("done")]);
         rig.run("go");
-        rig.database().execute_batch(change).unwrap();
-        let before = std::fs::read(rig.path("data/spanloom.db")).unwrap();
+        // The change stays in the log, as after a crash.
+        let database = rig.database();
+        database
+            .set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)
+            .unwrap();
+        database.execute_batch(change).unwrap();
+        drop(database);
+        let files = || {
+            ["data/spanloom.db", "data/spanloom.db-wal"]
+                .map(|it| std::fs::read(rig.path(it)).unwrap())
+        };
+        let before = files();
         rig.spanloom(&["run", "go"]).assert_error(2, &[words]);
-        assert!(std::fs::read(rig.path("data/spanloom.db")).unwrap() == before);
+        assert!(files() == before);
     }
 }
 

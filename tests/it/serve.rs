@@ -165,3 +165,17 @@ fn the_openapi_description_names_routes_that_exist_and_schemas_that_it_holds() {
         assert!(description["components"]["schemas"][name].is_object(), "{name}");
     }
 }
+
+#[test]
+fn a_token_file_is_read_however_it_was_saved_and_never_overwritten() {
+    let rig = Rig::with_replies([say("hi")]);
+    rig.json(&["traces"]);
+    let (path, marked) = (rig.path("data/token"), "\u{feff}my-own-token\r\n");
+    for bytes in [marked.into(), Vec::from_iter(marked.encode_utf16().flat_map(u16::to_le_bytes))] {
+        std::fs::write(&path, bytes).unwrap();
+        assert_eq!(rig.spanloom(&["token", "operator"]).stdout, "my-own-token\n");
+    }
+    std::fs::write(&path, b"caf\xe9").unwrap();
+    rig.spanloom(&["token", "operator"]).assert_error(2, &["token", "UTF-8"]);
+    assert_eq!(std::fs::read(&path).unwrap(), b"caf\xe9");
+}

@@ -104,7 +104,7 @@ fn a_helper_is_undone_with_those_below_it() {
     );
     outer[1]["tools"] = json!(["edits", "delegate_task"]);
     rig.results(json!([outer, write("main", "x")]), &[]);
-    rig.spanloom(&["undo", "--helper", "1"]).assert_error(2, &["Add --trace"]);
+    rig.spanloom(&["undo", "--helper", "1"]).assert_error(2, &["Name the trace"]);
     undo(&rig, &["--helper", "1", "--trace", "last"]);
     assert_eq!(rig.snapshot().into_keys().collect::<Vec<_>>(), ["", "main"]);
 }

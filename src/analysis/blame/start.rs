@@ -15,6 +15,8 @@ use crate::{
 
 pub enum Start {
     Message(Rc<Sheet>),
+    /// A message that this step was given.
+    Given(Rc<Sheet>, Box<SpanRecord>),
     /// A tool call, by what it was asked or by the write that it made.
     Call(Box<SpanRecord>, Option<i64>),
 }
@@ -50,7 +52,7 @@ impl Start {
                     let sheet = sheet?;
                     let needle = sheet.texts(true).find_map(|it| select(it, text));
                     if let Some(needle) = needle {
-                        return Ok((Self::Message(sheet), needle));
+                        return Ok((Self::Given(sheet, Box::new(span)), needle));
                     }
                 }
             }

@@ -33,11 +33,18 @@ pub fn trace(record: &Record<'_>, start: &Start, needle: &Needle, most: usize) -
     let sought = Sought(needle, None);
     let whole = || Evidence::whole(needle.as_str());
     let mut leads = match start {
-        Start::Message(sheet) => {
+        Start::Message(sheet) | Start::Given(sheet, _) => {
             let evidence = sought.find_among(sheet.texts(false)).unwrap_or_else(whole);
+            let producer = record.span(sheet.message.trace_id, sheet.message.span_id)?;
+            let from = match start {
+                Start::Given(_, span) if producer.is_none() => {
+                    Some(walk.visit(span, &evidence, None))
+                }
+                _ => None,
+            };
             vec![Lead {
                 source: Source { sheet: sheet.clone(), evidence, is_outranked: false },
-                from: None,
+                from,
             }]
         }
         Start::Call(span, write) => walk.wrote(span, *write, &whole(), None, sought)?,

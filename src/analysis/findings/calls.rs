@@ -14,8 +14,7 @@ use crate::{
     analysis::matching::Text,
     telemetry::names,
     types::{
-        DELEGATE, RunStatus, SpanId, SpanRecord, SpanStatus, Write, WriteKind, format::count,
-        text::summarise,
+        DELEGATE, RunStatus, SpanId, SpanRecord, SpanStatus, Write, format::count, text::summarise,
     },
 };
 
@@ -249,8 +248,7 @@ fn partly_read(run: &Run<'_>, agent: &AgentRun<'_>) -> Result<Option<Finding>> {
 
 fn shared_targets(run: &Run<'_>) -> Result<Vec<Finding>> {
     let mut targets: HashMap<_, Vec<&Write>> = HashMap::new();
-    let has_content =
-        |it: &&Write| matches!(it.kind, WriteKind::File | WriteKind::Note) && !it.is_folder();
+    let has_content = |it: &&Write| it.kind.has_versions() && !it.is_folder();
     for write in run.writes.iter().filter(has_content).filter(|write| write.author.helper.is_some())
     {
         targets.entry(write.place()).or_default().push(write);

@@ -97,6 +97,12 @@ struct AgentRun<'a> {
     calls: Vec<&'a SpanRecord>,
 }
 
+impl Findings {
+    pub fn warnings(&self) -> u32 {
+        self.findings.iter().filter(|it| it.severity == Severity::Warning).count() as u32
+    }
+}
+
 impl Finding {
     fn new(kind: FindingKind, spot: &Spot, fact: String) -> Self {
         Self {
@@ -136,9 +142,7 @@ pub fn findings(reader: &Reader, trace_id: TraceId) -> Result<Findings> {
 /// Gives a trace that has ended its count of warnings, which the store then keeps.
 pub fn count_warnings(store: &Store, trace: &mut TraceSummary) -> Result<()> {
     if trace.status != RunStatus::Running {
-        let found = findings(&store.reader()?, trace.trace_id)?.findings;
-        trace.warnings =
-            Some(found.iter().filter(|it| it.severity == Severity::Warning).count() as u32);
+        trace.warnings = Some(findings(&store.reader()?, trace.trace_id)?.warnings());
         // A store that is busy or full is asked again next time.
         let _ = store.keep_warnings(trace);
     }

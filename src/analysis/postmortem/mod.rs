@@ -9,9 +9,9 @@ use utoipa::ToSchema;
 
 use super::{Blame, Finding, Severity, Step, Tree, blame, tree, writes};
 use crate::{
-    store::{Reader, Store},
+    store::Reader,
     types::{
-        Kind, SpanStatus, TraceId,
+        SpanStatus, TraceId,
         format::{self, count, short},
         mask::{mask, masked},
         text::{self, summarise},
@@ -68,14 +68,14 @@ struct Row {
     bar: (f64, f64),
 }
 
-/// `wrong` is text from the answer to blame besides what the findings name.
+/// `wrong` is text from the answer to blame besides what the findings name. `reader` masks keys from here on.
 pub fn postmortem(
-    store: &Store,
+    reader: &Reader,
     trace_id: TraceId,
     wrong: &[String],
     form: Form,
 ) -> Result<String> {
-    let reader = &store.reader()?.masked();
+    reader.mask_keys();
     let tree = tree(reader, trace_id)?;
     let title = format!("Post-mortem of trace {}", short(trace_id));
     let mut blocks = vec![Block::Heading(1, title.clone())];
@@ -234,11 +234,7 @@ fn calls(tree: &Tree) -> Vec<Block> {
     let row = |(step, &depth): (&Step, &usize)| Row {
         id: short(step.span_id),
         depth,
-        label: step.label(
-            step.helper
-                .filter(|_| step.kind == Kind::Agent)
-                .and_then(|id| numbers.get(&id).copied()),
-        ),
+        label: step.label(&numbers),
         is_faulty: matches!(step.status, SpanStatus::Error | SpanStatus::Denied),
         bar: (step.start_ms / whole, step.duration_ms.unwrap_or_default() / whole),
     };

@@ -11,6 +11,9 @@ mod shape;
 
 use std::{
     collections::HashMap,
+    mem,
+    sync::mpsc,
+    thread,
     time::{Duration, SystemTime},
 };
 
@@ -56,17 +59,24 @@ pub fn settle(store: &Store) -> Result<()> {
     }
     let _lock = store.lock(STEPS)?;
     let (reader, mut receiver) = (store.reader()?, store.receiver()?);
-    let (mut prices, mut batch, mut spans) = (Prices::default(), Vec::new(), 0);
-    for trace in reader.unsettled(now)? {
-        let derived = derive(&reader, &trace, &mut prices, now)?;
-        spans += derived.spans.len();
-        batch.push((trace, derived));
-        if spans >= BATCH {
-            receiver.settle(&std::mem::take(&mut batch))?;
-            spans = 0;
+    thread::scope(|scope| {
+        // One batch is stored while the next is worked out.
+        let (batches, inbox) = mpsc::sync_channel::<Vec<_>>(0);
+        let storing = scope.spawn(move || inbox.iter().try_for_each(|it| receiver.settle(&it)));
+        let (mut prices, mut batch, mut spans) = (Prices::default(), Vec::new(), 0);
+        let mut traces = reader.unsettled(now)?.into_iter().peekable();
+        while let Some(trace) = traces.next() {
+            let derived = derive(&reader, &trace, &mut prices, now)?;
+            spans += derived.spans.len();
+            batch.push((trace, derived));
+            if spans >= BATCH || traces.peek().is_none() {
+                spans = 0;
+                let Ok(()) = batches.send(mem::take(&mut batch)) else { break };
+            }
         }
-    }
-    receiver.settle(&batch)
+        drop(batches);
+        storing.join().expect("storing does not panic")
+    })
 }
 
 fn derive(reader: &Reader, trace: &Unsettled, prices: &mut Prices, now: i64) -> Result<Derived> {

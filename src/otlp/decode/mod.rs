@@ -1,5 +1,6 @@
 //! Reading traces as collectors, back ends and their download buttons write them.
 
+mod count;
 mod jaeger;
 mod json;
 
@@ -14,11 +15,24 @@ use serde_json::{Deserializer, Value};
 
 const GZIP: &[u8] = &[0x1f, 0x8b];
 const ZSTD: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
+/// Values. An export has about 100 for each span.
+const MOST_IN_A_FILE: usize = 100_000_000;
 
-/// The input is larger than this many bytes, once it is unpacked.
+/// The input is beyond this limit.
 #[derive(Debug, thiserror::Error)]
-#[error("it holds more than {} MiB", .0 >> 20)]
-pub struct TooLarge(pub usize);
+pub enum TooLarge {
+    #[error("it holds more than {} MiB", .0 >> 20)]
+    Bytes(usize),
+    #[error("it holds more than {0} values. Send fewer spans at a time")]
+    Values(usize),
+}
+
+pub fn read_up_to(source: impl Read, limit: usize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() <= limit, TooLarge::Bytes(limit));
+    Ok(bytes)
+}
 
 /// The bytes, unpacked if they are gzip or zstd.
 pub fn unpack(bytes: Vec<u8>, limit: usize) -> Result<Vec<u8>> {
@@ -27,20 +41,19 @@ pub fn unpack(bytes: Vec<u8>, limit: usize) -> Result<Vec<u8>> {
         it if it.starts_with(ZSTD) => Box::new(zstd::Decoder::new(&it[..])?),
         _ => return Ok(bytes),
     };
-    let mut plain = Vec::new();
-    packed.take(limit as u64 + 1).read_to_end(&mut plain).context("it cannot be unpacked")?;
-    ensure!(plain.len() <= limit, TooLarge(limit));
-    Ok(plain)
+    read_up_to(packed, limit).context("it cannot be unpacked")
 }
 
-pub fn protobuf(bytes: &[u8]) -> Result<Vec<ResourceSpans>> {
+pub fn protobuf(bytes: &[u8], most_values: usize) -> Result<Vec<ResourceSpans>> {
+    ensure!(count::in_protobuf(bytes) <= most_values, TooLarge::Values(most_values));
     Ok(ExportTraceServiceRequest::decode(bytes).context("it is not OTLP protobuf")?.resource_spans)
 }
 
 /// One JSON document, or one after another.
-pub fn json(bytes: &[u8]) -> Result<Vec<ResourceSpans>> {
+pub fn json(bytes: &[u8], most_values: usize) -> Result<Vec<ResourceSpans>> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     ensure!(!malformed, "it is neither OTLP protobuf nor JSON in UTF-8");
+    ensure!(count::in_json(&text) <= most_values, TooLarge::Values(most_values));
     let mut batches = Vec::new();
     for document in Deserializer::from_str(&text).into_iter() {
         add_document(document.context("it is not valid JSON")?, &mut batches)?;
@@ -58,10 +71,10 @@ pub fn file(bytes: Vec<u8>, limit: usize) -> Result<Vec<ResourceSpans>> {
 
 fn request(bytes: &[u8]) -> Result<Vec<ResourceSpans>> {
     // Protobuf starts with what is a line feed in JSON.
-    match bytes.starts_with(b"\n").then(|| protobuf(bytes)) {
-        Some(Err(error)) => json(bytes).map_err(|_| error),
+    match bytes.starts_with(b"\n").then(|| protobuf(bytes, MOST_IN_A_FILE)) {
+        Some(Err(error)) => json(bytes, MOST_IN_A_FILE).map_err(|_| error),
         Some(batches) => batches,
-        None => json(bytes),
+        None => json(bytes, MOST_IN_A_FILE),
     }
 }
 
@@ -107,9 +120,9 @@ mod tests {
     use super::*;
 
     fn check(bytes: &[u8]) {
-        let Ok(resource_spans) = json(bytes) else { return };
+        let Ok(resource_spans) = json(bytes, usize::MAX) else { return };
         let request = ExportTraceServiceRequest { resource_spans };
-        let again = json(&serde_json::to_vec(&request).unwrap()).unwrap();
+        let again = json(&serde_json::to_vec(&request).unwrap(), usize::MAX).unwrap();
         let bytes_of =
             |resource_spans| ExportTraceServiceRequest { resource_spans }.encode_to_vec();
         assert!(bytes_of(again) == request.encode_to_vec(), "its export reads differently");
@@ -124,7 +137,9 @@ mod tests {
         let jaeger = r#"{"data": [{"processes": {"p": {"serviceName": "s", "tags": []}}, "spans": [{"traceID": "af7", "spanID": "b7", "processID": "p",
             "operationName": "o", "startTime": 17, "duration": 4, "references": [{"refType": "CHILD_OF", "traceID": "af7", "spanID": "1"}],
             "tags": [{"key": "k", "type": "float64", "value": 1.5}], "logs": [{"timestamp": 18, "fields": []}]}]}]}"#;
-        assert!([otlp, jaeger].iter().all(|it| json(it.as_bytes()).unwrap().len() == 1));
+        assert!(
+            [otlp, jaeger].iter().all(|it| json(it.as_bytes(), usize::MAX).unwrap().len() == 1)
+        );
         crate::scramble::each(&[otlp.into(), jaeger.into()], check);
     }
 }

@@ -93,7 +93,8 @@ pub async fn fork(
     })?];
     let holder: Option<String> = original.spans[cuts[0].turn].attribute(names::AGENT_NAME);
     if let Some(name) = holder.filter(|name| *name != briefs[0].name) {
-        briefs[0] = briefs[0].as_agent(shared, &name)?;
+        let is_chore = trace.origin == Some(Origin::Chore);
+        briefs = vec![briefs.remove(0).for_request(shared, is_chore, Some(&name))?];
         if let Some(model) = fork.model.as_ref().filter(|_| cuts.len() == 1) {
             briefs[0].model = shared.models.get(&shared.config, Some(model))?;
         }
@@ -134,8 +135,8 @@ pub async fn fork(
         });
         let ids = (span.place().trace_id(), title);
         let request = Request::new(shared, &conversation, ids, terms, workspace, Spent::default());
-        let (stages, mut tally) = Stages::set(&request, original, cuts, &briefs, (&span, &opening));
-        tally.warnings = warnings;
+        let (stages, tally) = Stages::set(&request, original, cuts, &briefs, (&span, &opening));
+
         Course {
             request,
             span,
@@ -144,6 +145,6 @@ pub async fn fork(
             tally,
             next: Next::Fork(Box::new(stages)),
         }
-        .start()
+        .start(warnings)
     }))
 }

@@ -25,7 +25,7 @@ use crate::{
     tools::ToolError,
     types::{
         Body, Change, FileVersion, Kind, Mark, Message, MessageId, NotFound, RunStatus, SpanId,
-        SpanRecord, SpanStatus, TraceId, TraceSummary, Write, WriteKind, WriteState,
+        SpanRecord, SpanStatus, TraceId, TraceSummary, Write, WriteState,
     },
 };
 
@@ -294,8 +294,7 @@ impl Original {
         let mut own = HashSet::new();
         spans.iter().map(|&index| self.spans[index].span_id).all(|id| {
             let writes = self.writes.get(&id).into_iter().flatten().map(|(_, write)| write);
-            let mut writes =
-                writes.filter(|write| matches!(write.kind, WriteKind::File | WriteKind::Note));
+            let mut writes = writes.filter(|write| write.kind.has_versions());
             writes.all(|write| {
                 !own.insert(write.place()) || self.shadow.may_be(&write.place(), &write.old_hash)
             }) && self

@@ -12,7 +12,7 @@ use crate::{
     store::{Entry, Reader},
     telemetry::names,
     tools::ToolError,
-    types::{Change, FILE, FileVersion, Mark, Node, Write, WriteKind, hash_of},
+    types::{Change, FILE, FileVersion, Mark, Node, Write, hash_of},
 };
 
 /// Only places that either run wrote are in it. The others are as they are on the disk.
@@ -37,7 +37,7 @@ struct Version {
 impl Shadow {
     /// As things were before `writes`.
     pub(super) fn before(writes: &[Write]) -> Self {
-        let found = writes.iter().rev().filter(|write| has_content(write.kind));
+        let found = writes.iter().rev().filter(|write| write.kind.has_versions());
         let version = |it: &Write| {
             (
                 it.place(),
@@ -81,7 +81,7 @@ impl Shadow {
                 change.version(None).path,
                 Version { target: change.target.clone(), hash, mode, order: Some(usize::MAX) },
             );
-            self.versions().extend(has_content(change.kind).then_some(version));
+            self.versions().extend(change.kind.has_versions().then_some(version));
             caller
                 .agent
                 .shared()
@@ -138,8 +138,4 @@ impl Shadow {
     fn versions(&self) -> MutexGuard<'_, BTreeMap<PathBuf, Version>> {
         self.0.lock().expect("no holder of a shadow panics")
     }
-}
-
-fn has_content(kind: WriteKind) -> bool {
-    matches!(kind, WriteKind::File | WriteKind::Note)
 }

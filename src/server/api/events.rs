@@ -47,5 +47,5 @@ pub async fn follow_events(
     });
     // Some proxies hold back the headers until the first bytes.
     let opening = stream::iter([Ok(sse::Event::default().comment("open"))]);
-    Ok(event_stream(opening.chain(events), app.shutdown))
+    Ok(event_stream(opening.chain(events).take_until(app.shutdown.cancelled_owned())))
 }

@@ -12,11 +12,11 @@ use axum::{
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{ApiError, App, Input, LONGEST_PAGE, Query, helper_in, time};
+use super::{ApiError, App, Input, LONGEST_PAGE, Query, among, time};
 use crate::{
     analysis::{self, Blame, Comparison, Form, Found},
     runtime::{Correction, Fork},
-    store::{Filter, Reader},
+    store::{Filter, Reader, WriteFilter},
     types::{ConversationId, TraceId, format::short},
 };
 
@@ -78,7 +78,7 @@ pub async fn search(
         search;
     let store = app.runtime.store().clone();
     app.query(move |reader| {
-        let (trace, helpers) = helper_in(reader, trace, helper)?;
+        let WriteFilter { trace, helpers, .. } = among(reader, trace, helper)?;
         let before = before.map(|step| reader.find_step(&step)).transpose()?;
         let filter = Filter {
             trace,
@@ -182,14 +182,15 @@ pub async fn report(
     Path(id): Path<String>,
     Query(Report { format, blame }): Query<Report>,
 ) -> Result<Response, ApiError> {
-    let trace_id = app.read(move |reader| reader.find_trace(&id)).await?;
-    let store = app.runtime.store().clone();
-    let write = move |_: &Reader| analysis::postmortem(&store, trace_id, blame.as_slice(), format);
+    let write = move |reader: &Reader| {
+        let trace_id = reader.find_trace(&id)?;
+        Ok((trace_id, analysis::postmortem(reader, trace_id, blame.as_slice(), format)?))
+    };
+    let (trace_id, report) = app.read(write).await?;
     let (kind, extension) = match format {
         Form::Markdown => ("text/markdown; charset=utf-8", "md"),
         Form::Html => ("text/html; charset=utf-8", "html"),
     };
     let name = format!("attachment; filename=\"post-mortem-{}.{extension}\"", short(trace_id));
-    Ok(([(CONTENT_TYPE, kind), (CONTENT_DISPOSITION, &name)], app.read(write).await?)
-        .into_response())
+    Ok(([(CONTENT_TYPE, kind), (CONTENT_DISPOSITION, &name)], report).into_response())
 }

@@ -8,11 +8,11 @@ use axum::{
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{ApiError, App, Input, LONGEST_PAGE, Query, helper_in, time};
+use super::{ApiError, App, Input, LONGEST_PAGE, Query, among, time};
 use crate::{
     analysis::{self, Depth, Entry, Version},
     ledger::{self, Ledger, Undo, UndoPlan},
-    store::{Reader, Verification, WriteFilter},
+    store::{Verification, WriteFilter},
     types::{Conflict, NotFound, SetupError, hash_of},
 };
 
@@ -142,15 +142,6 @@ pub async fn undo(
         Ok(Undone { report: undo.report, plan, fault })
     };
     Ok(Json(tokio::task::spawn_blocking(undo).await.map_err(anyhow::Error::from)??))
-}
-
-fn among(
-    reader: &Reader,
-    trace: Option<String>,
-    helper: Option<String>,
-) -> anyhow::Result<WriteFilter> {
-    let (trace, helpers) = helper_in(reader, trace, helper)?;
-    Ok(WriteFilter { trace, helpers, ..WriteFilter::default() })
 }
 
 fn number(id: &str) -> Result<i64, NotFound> {

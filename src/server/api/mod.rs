@@ -1,4 +1,4 @@
-//! The routes under `/api`, and their OpenAPI description. Each route is a library call.
+//! The routes under `/api`, and their OpenAPI description. Each calls the runtime or analysis.
 
 mod approvals;
 mod conversations;
@@ -31,8 +31,8 @@ use super::error::{ApiError, ErrorBody};
 use crate::{
     analysis,
     runtime::Runtime,
-    store::Reader,
-    types::{SetupError, SpanId, TraceId, parse_time},
+    store::{Reader, WriteFilter},
+    types::{SetupError, parse_time},
 };
 
 const LARGEST_BODY: usize = 2 << 20;
@@ -139,22 +139,12 @@ fn time(text: Option<String>) -> anyhow::Result<Option<i64>> {
         .transpose()?)
 }
 
-/// The trace that is named or that the helper ran in, and that helper with all below it.
-fn helper_in(
+fn among(
     reader: &Reader,
     trace: Option<String>,
     helper: Option<String>,
-) -> anyhow::Result<(Option<TraceId>, Option<Vec<SpanId>>)> {
-    let helper = helper.map(|id| reader.find_helper(&id)).transpose()?;
-    let trace =
-        trace.map(|id| reader.find_trace(&id)).transpose()?.or(helper.map(|(trace, _)| trace));
-    Ok((
-        trace,
-        helper
-            .zip(trace)
-            .map(|((_, id), trace)| analysis::family(reader, trace, id))
-            .transpose()?,
-    ))
+) -> anyhow::Result<WriteFilter> {
+    analysis::among(reader, trace.map(|id| reader.find_trace(&id)).transpose()?, helper)
 }
 
 /// A JSON body, whatever its `Content-Type` says. An empty one counts as `{}`.

@@ -63,7 +63,8 @@ pub async fn list_traces(
         for trace in traces.iter_mut().filter(|trace| trace.warnings.is_none()) {
             spans += trace.span_count;
             if spans < COUNTED_AT_ONCE {
-                analysis::count_warnings(&store, trace)?;
+                // One that is damaged must not hide the others.
+                let _ = analysis::count_warnings(&store, trace);
             }
         }
         Ok(traces)

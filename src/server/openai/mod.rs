@@ -23,13 +23,14 @@ use super::{
 };
 use crate::{
     runtime::{ClientReply, Piece},
-    types::{Usage, unix_nanos},
+    types::{MAIN, Usage, unix_nanos},
 };
 
 /// A client sends its whole history each time, with any pictures in it.
 const LARGEST_BODY: usize = 32 << 20;
 /// How long an approval may wait before a reply that is not streamed goes out with the link to it.
 const PATIENCE: Duration = Duration::from_secs(30);
+const STOPPING: &str = "the server is stopping, so this answer is not complete.";
 
 /// What all parts of one answer have in common.
 struct Answer {
@@ -52,7 +53,7 @@ pub fn routes(app: App) -> Router {
 
 fn models(app: &App) -> Vec<Value> {
     let model = |(id, description): (&str, Option<&str>)| {
-        let name = if id == "main" { "Spanloom".into() } else { format!("Spanloom: {id}") };
+        let name = if id == MAIN { "Spanloom".into() } else { format!("Spanloom: {id}") };
         json!({"id": id, "object": "model", "created": 0, "owned_by": "spanloom", "name": name, "description": description})
     };
     app.runtime.agents().map(model).collect()
@@ -93,7 +94,7 @@ async fn complete(
         let answer = Answer::new(&body, &headers, &reply);
         Ok(match body.stream {
             Some(true) => (trace, answer.streamed(reply, app)).into_response(),
-            _ => (trace, answer.whole(reply).await.unwrap_or_else(ApiError::for_openai))
+            _ => (trace, answer.whole(reply, &app).await.unwrap_or_else(ApiError::for_openai))
                 .into_response(),
         })
     };
@@ -115,14 +116,19 @@ impl Answer {
         }
     }
 
-    async fn whole(self, mut reply: ClientReply) -> Result<Response, ApiError> {
+    async fn whole(self, mut reply: ClientReply, app: &App) -> Result<Response, ApiError> {
         let (mut text, mut usage) = (String::new(), Value::Null);
         loop {
-            let piece = match reply.waiting_since {
-                Some(since) => timeout_at(since + PATIENCE, reply.next()).await.unwrap_or_default(),
-                None => reply.next().await,
+            let piece = async {
+                match reply.waiting_since {
+                    Some(since) => {
+                        timeout_at(since + PATIENCE, reply.next()).await.unwrap_or_default()
+                    }
+                    None => reply.next().await,
+                }
             };
-            match piece {
+            let piece = app.shutdown.run_until_cancelled(piece).await;
+            match piece.ok_or_else(|| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, STOPPING))? {
                 Some(Piece::Text(more)) => text.push_str(&more),
                 Some(Piece::News(_) | Piece::Step(_)) => {}
                 Some(Piece::End { usage: used, error }) => {
@@ -147,17 +153,22 @@ impl Answer {
         // The link comes first, so that it is there even if the connection breaks.
         let first = self
             .chunk(json!({"role": "assistant", "content": "", "annotations": self.annotations()}));
-        let rest = stream::unfold((self, reply), async |(mut answer, mut reply)| {
+        let rest = stream::unfold(Some((self, reply, app.shutdown)), async |state| {
+            let (mut answer, mut reply, shutdown) = state?;
+            // A stream that just ended would pass for a whole answer.
+            let Some(piece) = shutdown.run_until_cancelled(reply.next()).await else {
+                return Some((stream::iter(vec![failure(STOPPING.into())]), None));
+            };
             // The end is asked for only once the chunks before it have been written.
-            let Some(piece) = reply.next().await else {
+            let Some(piece) = piece else {
                 reply.delivered();
                 return None;
             };
-            Some((stream::iter(answer.chunks(piece)), (answer, reply)))
+            Some((stream::iter(answer.chunks(piece)), Some((answer, reply, shutdown))))
         });
         let chunks = stream::iter([first]).chain(rest.flatten()).map(|chunk| chunk.to_string());
         let lines = chunks.chain(stream::iter(["[DONE]".into()]));
-        event_stream(lines.map(|line| Ok(sse::Event::default().data(line))), app.shutdown)
+        event_stream(lines.map(|line| Ok(sse::Event::default().data(line))))
     }
 
     fn chunks(&mut self, piece: Piece) -> Vec<Value> {
@@ -173,8 +184,7 @@ impl Answer {
                 let mut chunks = Vec::from_iter(self.has_status.then(|| self.status(&spent, true)));
                 let mut last = self.chunk(json!({}));
                 last["choices"][0]["finish_reason"] = "stop".into();
-                let failed = |error| json!({"error": {"message": error, "type": "server_error"}});
-                chunks.push(error.map_or(last, failed));
+                chunks.push(error.map_or(last, failure));
                 let mut counted = self.with("chat.completion.chunk", json!([]));
                 counted["usage"] = usage_of(usage);
                 chunks.extend(self.wants_usage.then_some(counted));
@@ -209,6 +219,10 @@ impl Answer {
             json!({"url": self.link, "title": "Spanloom trace", "start_index": 0, "end_index": 0});
         json!([{"type": "url_citation", "url_citation": citation}])
     }
+}
+
+fn failure(message: String) -> Value {
+    json!({"error": {"message": message, "type": "server_error"}})
 }
 
 /// Of all the request's model calls. The format has no way to say that a count is unknown.

@@ -47,7 +47,7 @@ const CONFINED: &str =
 const SYSTEM: &str = "/usr /bin /sbin /lib /lib32 /lib64 /etc/alternatives /etc/ld.so.cache /etc/ld.so.conf \
                       /etc/ld.so.conf.d /etc/passwd /etc/group /etc/nsswitch.conf /etc/localtime \
                       /etc/os-release /etc/mime.types /etc/ssl/openssl.cnf /etc/ssl/certs";
-const PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+pub const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 pub struct Shell {
     config: config::Shell,
@@ -86,7 +86,7 @@ impl Shell {
         Self {
             config: config.clone(),
             store: store.clone(),
-            path: environment.get("PATH").unwrap_or(PATH).into(),
+            path: environment.get("PATH").unwrap_or(SYSTEM_PATH).into(),
             sandbox: OnceLock::new(),
             stages: Arc::default(),
             keys: survey::KeyCache::default(),
@@ -192,7 +192,7 @@ impl Shell {
     ) -> io::Result<Ran> {
         let survey = Survey::take(workspace, permits, &self.keys, cancel)?;
         let usual = [
-            ("PATH", if sandbox == Sandbox::None { &*self.path } else { PATH }),
+            ("PATH", if sandbox == Sandbox::None { &*self.path } else { SYSTEM_PATH }),
             ("LANG", "C.UTF-8"),
             ("GIT_OPTIONAL_LOCKS", "0"),
             ("GIT_CONFIG_NOSYSTEM", "1"),

@@ -72,7 +72,7 @@ function Change({ entry, hasText }) {
       .slice(0, 100)
       .map(
         (it) =>
-          html`<li><${Link} href=${stepUrl(it)}><${Agent} number=${it.helper_number} iteration=${it.iteration} />: ${it.tool}<//> <small>${moment(it.at)}, trace ${short(it.trace_id)}</small></li>`,
+          html`<li><${Link} href=${stepUrl(it)}><${Agent} number=${it.helper_number} holder=${it.holder} iteration=${it.iteration} />: ${it.tool}<//> <small>${moment(it.at)}, trace ${short(it.trace_id)}</small></li>`,
       )}
     ${readings.length > 100 && html`<li>And ${readings.length - 100} more.</li>`}
   </ul>`;

@@ -77,7 +77,7 @@ export function Lanes({ lanes: all, window, selected, lit, suspects, only, selec
 }
 
 /** @param {{ window: Window }} props */
-export function Axis({ window }) {
+function Axis({ window }) {
   const { from, to } = window;
   const power = 10 ** Math.floor(Math.log10((to - from) / 5));
   const step = power * ([1, 2, 5].find((it) => (to - from) / (it * power) <= 5) ?? 10);
