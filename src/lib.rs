@@ -14,6 +14,7 @@ pub mod library;
 pub mod model;
 mod net;
 pub mod otlp;
+mod relay;
 pub mod runtime;
 #[cfg(test)]
 mod scramble;

@@ -84,12 +84,18 @@ fn fan_out(url: &str) {
 
 fn long_runs(url: &str) {
     let bench = Bench::new(url, 1000, 1);
-    for iterations in [100, 1000] {
+    let [one, first, before_last, all] = [1, 101, 900, 1000].map(|iterations| {
         bench.run(
             &format!("`run`: helpers × iterations = 1 × {iterations}"),
             &format!("fan 1 {iterations}"),
         );
-    }
+        size(&bench.home.path().join("data/spanloom.db")) / 1024
+    });
+    println!(
+        "| What the first / last hundred add | | | | {} / {} |",
+        first - one,
+        all - before_last
+    );
     bench.time("`blame`: 1000 iterations", &["blame", "last", FIGURE]);
     bench.time("`blame`, a sentence: 1000 iterations", &["blame", "last", SENTENCE]);
     bench.time("`show`: 1000 iterations", &["show", "last"]);

@@ -10,7 +10,8 @@ use super::{
     record::Record,
 };
 use crate::{
-    store::{Filter, Reader, STEPS, Store},
+    relay::relay,
+    store::{Filter, Progress, Reader, STEPS, Store, Unindexed},
     types::{DELEGATE, Kind, RunStatus, SetupError, SpanRecord, SpanStatus, timestamp},
 };
 
@@ -89,20 +90,27 @@ pub fn search(store: &Store, query: &str, filter: &Filter, limit: usize) -> Resu
 
 /// Adds the steps that are new to the index, for as long as it `may_go_on`.
 pub fn index(store: &Store, may_go_on: impl Fn() -> bool) -> Result<()> {
-    let (mut add, mut done, _lock) = (None, None, store.lock(STEPS)?);
-    while may_go_on() {
-        let reader = store.reader()?;
-        let Some(batch) = reader.unindexed(done.as_ref(), BATCH)? else { return Ok(()) };
-        let words = keys_of(&reader, &batch.spans)?;
-        drop(reader);
+    let (mut add, _lock) = (None, store.lock(STEPS)?);
+    let read = |hand_on: &dyn Fn(_) -> Result<()>| {
+        let mut done = Progress::default();
+        while may_go_on()
+            && let reader = store.reader()?
+            && let Some(batch) = reader.unindexed(done, BATCH)?
+        {
+            done = batch.progress;
+            let words = keys_of(&reader, &batch.spans)?;
+            drop(reader);
+            hand_on((batch, words))?;
+        }
+        Ok(())
+    };
+    relay(read, |(batch, words): (Unindexed, Vec<_>)| {
         let add = match &mut add {
             Some(add) => add,
             none => none.insert(store.indexer()?),
         };
-        add(&batch, &words)?;
-        done = Some(batch);
-    }
-    Ok(())
+        add(&batch, &words)
+    })
 }
 
 fn keys_of(reader: &Reader, spans: &[SpanRecord]) -> Result<Vec<String>> {

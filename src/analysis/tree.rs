@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 
 use super::{Finding, Findings, Statement, findings::of_spans, writes::diff_of};
 use crate::{
+    relay::beside,
     store::Reader,
     telemetry::{names, warnings},
     types::{
@@ -160,10 +161,12 @@ pub fn tree(reader: &Reader, trace_id: TraceId) -> Result<Tree> {
     let spans = reader.skeleton(trace_id)?;
     let root = reader.root_span(trace_id)?;
     let start = reader.trace_start(trace_id)?;
-    let (steps, depths) =
-        depth_first(&spans).map(|(span, depth)| (Step::new(span, start), depth)).unzip();
     let trace = reader.trace(trace_id)?;
-    let found = of_spans(reader, &trace, &spans)?;
+    let arrange =
+        || depth_first(&spans).map(|(span, depth)| (Step::new(span, start), depth)).unzip();
+    let ((steps, depths), (found, helpers)) =
+        beside(arrange, || (of_spans(reader, &trace, &spans), helpers(reader, &spans)));
+    let found = found?;
     let (warnings, Findings { findings, statements }) = (found.warnings(), found);
     Ok(Tree {
         trace: TraceSummary { warnings: Some(warnings), ..trace },
@@ -171,7 +174,7 @@ pub fn tree(reader: &Reader, trace_id: TraceId) -> Result<Tree> {
         statements,
         proposals: proposals(reader, trace_id)?,
         answer: reader.message(root.output)?.map(|answer| answer.body.text),
-        helpers: helpers(reader, &spans)?,
+        helpers: helpers?,
         spans: steps,
         depths,
     })

@@ -50,7 +50,7 @@ fn read(file: &Path) -> Result<Vec<u8>> {
 pub fn export(options: &Options, trace: &str, output: Option<PathBuf>) -> Result<()> {
     let reader = options.store()?.reader()?;
     let trace_id = reader.trace(options.trace(&reader, trace)?)?.trace_id;
-    let Some(path) = output else { return otlp::export(&reader, trace_id, &mut io::stdout()) };
-    let write = || otlp::export(&reader, trace_id, &mut fs::File::create(&path)?);
+    let Some(path) = output else { return otlp::export(&reader, trace_id, io::stdout()) };
+    let write = || otlp::export(&reader, trace_id, fs::File::create(&path)?);
     write().with_context(|| format!("cannot write {}", path.display()))
 }

@@ -226,8 +226,7 @@ impl Model {
 }
 
 fn connect(url: &Url, config: &ModelConfig) -> reqwest::Result<Client> {
-    // A burst of calls opens more connections than it goes on to need.
-    net::client_for(url).pool_max_idle_per_host(32).read_timeout(config.idle_timeout).build()
+    net::client_for(url).read_timeout(config.idle_timeout).build()
 }
 
 async fn read_reply(

@@ -18,6 +18,7 @@ use opentelemetry_sdk::Resource;
 
 use super::{content, convert, inbound};
 use crate::{
+    relay::relay,
     store::Reader,
     telemetry::{self, names, values},
     types::{Message, Origin, SpanId, SpanRecord, TraceId, mask::masked},
@@ -29,14 +30,17 @@ const ATTRIBUTE_BYTES: usize = 16 << 10;
 const BATCH: usize = 512;
 
 /// Writes it as JSON, with well-known keys masked.
-pub fn export(reader: &Reader, trace_id: TraceId, file: &mut dyn Write) -> Result<()> {
+pub fn export(reader: &Reader, trace_id: TraceId, mut file: impl Write + Send) -> Result<()> {
     reader.mask_keys();
     let mut comma = "";
     file.write_all(br#"{"resourceSpans":["#)?;
-    each_batch(reader, trace_id, |batch| {
-        let json = masked(serde_json::to_string(&batch)?);
-        Ok(write!(file, "{}{json}", mem::replace(&mut comma, ","))?)
-    })?;
+    relay(
+        |hand_on| each_batch(reader, trace_id, hand_on),
+        |batch| {
+            let json = masked(serde_json::to_string(&batch)?);
+            Ok(write!(file, "{}{json}", mem::replace(&mut comma, ","))?)
+        },
+    )?;
     file.write_all(b"]}\n")?;
     Ok(file.flush()?)
 }

@@ -11,16 +11,18 @@ mod sender;
 mod transport;
 
 use std::{
+    io,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
+    thread,
     time::Duration,
 };
 
 use anyhow::Result;
-use tokio::{task::JoinHandle, time::timeout};
-use tokio_util::sync::CancellationToken;
+use tokio::{runtime::Builder, sync::oneshot, time::timeout};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub use collector::Collector;
 pub use file::export;
@@ -44,28 +46,41 @@ pub struct ExportReport {
     pub refused: u64,
 }
 
+/// It has a thread of its own, on which it reads the store and encodes without holding anyone up.
 pub struct Exporter {
-    task: JoinHandle<()>,
+    ended: oneshot::Receiver<()>,
     recorder: Recorder,
     draining: CancellationToken,
+    stop: DropGuard,
     refused: Arc<AtomicU64>,
 }
 
 impl Exporter {
-    pub fn start(collector: Collector, recorder: Recorder, on_notice: ExportNotice) -> Self {
-        let (draining, refused) = (CancellationToken::new(), Arc::default());
+    pub fn start(
+        collector: Collector,
+        recorder: Recorder,
+        on_notice: ExportNotice,
+    ) -> io::Result<Self> {
+        let (draining, stop, refused) =
+            (CancellationToken::new(), CancellationToken::new(), Arc::default());
         let sender =
             sender::Sender::new(collector, recorder.clone(), on_notice, Arc::clone(&refused));
-        Self { task: tokio::spawn(sender.run(draining.clone())), recorder, draining, refused }
+        let sending = stop.clone().run_until_cancelled_owned(sender.run(draining.clone()));
+        let (runtime, (end, ended)) =
+            (Builder::new_current_thread().enable_all().build()?, oneshot::channel());
+        thread::Builder::new().name("spanloom-export".into()).spawn(move || {
+            runtime.block_on(sending);
+            end.send(())
+        })?;
+        Ok(Self { ended, recorder, draining, stop: stop.drop_guard(), refused })
     }
 
     /// Sends what it can within a few seconds, and stops.
-    pub async fn drain(mut self) -> Result<ExportReport> {
+    pub async fn drain(self) -> Result<ExportReport> {
         self.recorder.flush().await?;
         self.draining.cancel();
-        if timeout(DRAIN, &mut self.task).await.is_err() {
-            self.task.abort();
-        }
+        let _ = timeout(DRAIN, self.ended).await;
+        drop(self.stop);
         self.recorder.flush().await?;
         let queued = self.recorder.store().reader()?.backlog_size(&self.recorder)?;
         Ok(ExportReport { queued, refused: self.refused.load(Relaxed) })

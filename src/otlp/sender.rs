@@ -15,10 +15,7 @@ use std::{
 
 use anyhow::Result;
 use opentelemetry_sdk::trace::SpanData;
-use tokio::{
-    task::spawn_blocking,
-    time::{Instant, sleep},
-};
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -126,7 +123,7 @@ impl Sender {
             self.recorder.flush().await?;
             (self.fresh, self.adopt_at) = (Cursor::FRESH, Instant::now() + ADOPTION);
         }
-        if let Some(spans) = self.load(self.fresh).await? {
+        if let Some(spans) = self.load(self.fresh)? {
             self.working = false;
             let (step, cursor) = self.send(&spans, self.fresh).await;
             self.fresh = cursor;
@@ -138,7 +135,7 @@ impl Sender {
             self.round = Some(Cursor::PARKED);
         }
         let Some(cursor) = self.round else { return Ok(Step::Idle) };
-        let Some(spans) = self.load(cursor).await? else {
+        let Some(spans) = self.load(cursor)? else {
             self.rounds = if cursor == Cursor::PARKED { 0 } else { self.rounds + 1 };
             (self.round, self.round_at) =
                 (None, Instant::now() + net::backoff(self.rounds.max(1), LONGEST_PARKING));
@@ -149,10 +146,8 @@ impl Sender {
         Ok(step)
     }
 
-    async fn load(&mut self, cursor: Cursor) -> Result<Option<Vec<(QueueId, SpanData)>>> {
-        let (recorder, limits) = (self.recorder.clone(), self.limits.clone());
-        let batch =
-            spawn_blocking(move || convert::next_batch(&recorder, cursor, limits)).await??;
+    fn load(&mut self, cursor: Cursor) -> Result<Option<Vec<(QueueId, SpanData)>>> {
+        let batch = convert::next_batch(&self.recorder, cursor, self.limits.clone())?;
         Ok(batch.map(|Batch { resource, spans }| {
             self.collector.set_resource(&resource);
             spans

@@ -246,7 +246,7 @@ impl Brief {
             Job::Handoff => {
                 let (mut spec, targets) = (tool.spec.clone(), self.handoffs(config));
                 let described: Vec<_> = targets.iter().map(|name| describe(config, name)).collect();
-                spec.parameters["properties"]["agent"] =
+                Arc::make_mut(&mut spec.parameters)["properties"]["agent"] =
                     json!({"type": "string", "enum": targets, "description": described.join("; ")});
                 spec
             }
@@ -304,7 +304,9 @@ impl Brief {
     /// Offers `agent` and `tools` only where they add something, and then with their choices:
     /// small models fill an open argument with made-up names.
     fn dispatch_spec(&self, config: &Config, mut spec: ToolSpec) -> ToolSpec {
-        let properties = spec.parameters["properties"].as_object_mut().expect("it has arguments");
+        let properties = Arc::make_mut(&mut spec.parameters)["properties"]
+            .as_object_mut()
+            .expect("it has arguments");
         // It is for programs.
         properties.shift_remove("result_schema");
         let agents: Vec<_> =

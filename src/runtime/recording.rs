@@ -36,8 +36,9 @@ impl Recording {
             secrets.redact(&mut notice);
             on_notice(&notice);
         });
-        let exporter =
-            collector.map(|collector| Exporter::start(collector, recorder.clone(), on_notice));
+        let exporter = collector
+            .map(|collector| Exporter::start(collector, recorder.clone(), on_notice))
+            .transpose()?;
         Ok(Self { recorder, exporter })
     }
 

@@ -11,10 +11,11 @@ use crate::types::{
 };
 
 macro_rules! as_text {
-    ($($type:ty),+) => {$(
+    ($write:expr; $($type:ty),+) => {$(
         impl ToSql for $type {
             fn to_sql(&self, column: Assign) -> rusqlite::Result<()> {
-                column.assign_transient_text(self.to_string())
+                let write: fn(Self, Assign) -> _ = $write;
+                write(*self, column)
             }
         }
 
@@ -26,8 +27,9 @@ macro_rules! as_text {
     )+};
 }
 
-as_text!(TraceId, SpanId, ConversationId, Kind, OtelKind, SpanStatus, RunStatus, Role);
-as_text!(Origin, Action, WriteKind, WriteState, Decider, Mark);
+as_text!(|id, column| id.with_str(|it| column.assign_transient_text(it)); TraceId, SpanId, ConversationId);
+as_text!(|name, column| column.assign_transient_text(name.as_str());
+    Kind, OtelKind, SpanStatus, RunStatus, Role, Origin, Action, WriteKind, WriteState, Decider, Mark);
 
 impl ToSql for MessageId {
     fn to_sql(&self, column: Assign) -> rusqlite::Result<()> {

@@ -55,7 +55,7 @@ pub use owners::Owner;
 pub use queue::{Backlog, Cursor, QueueId, Queued};
 pub use received::{Derived, Received, Receiver, Unsettled};
 pub use recorder::Recorder;
-pub use search::{Filter, Unindexed};
+pub use search::{Filter, Progress, Unindexed};
 pub use selection::Unit;
 pub use spending::day_of;
 pub use traces::TraceFilter;

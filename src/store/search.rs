@@ -28,12 +28,17 @@ pub struct Filter {
 pub struct Unindexed {
     pub spans: Vec<SpanRecord>,
     rows: Vec<i64>,
+    pub progress: Progress,
+    /// Tombstones in the ledger. After another, the words may be of an erased text.
+    erasures: i64,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Progress {
     /// The last row that was looked at.
     last: i64,
     /// The first row that could not be added, since its span has not ended.
     open: Option<i64>,
-    /// Tombstones in the ledger. After another, the words may be of an erased text.
-    erasures: i64,
 }
 
 const ERASURES: &str = "SELECT count(*) FROM writes INDEXED BY erasures WHERE kind = 'erasure'";
@@ -45,10 +50,10 @@ pub fn clear(connection: &Connection) -> Result<()> {
 }
 
 impl Reader {
-    /// The next `limit` spans to add, behind those of `after`. `None` when there are no more.
-    pub fn unindexed(&self, after: Option<&Unindexed>, limit: i64) -> Result<Option<Unindexed>> {
+    /// The next `limit` spans to add, behind `after`. `None` when there are no more.
+    pub fn unindexed(&self, after: Progress, limit: i64) -> Result<Option<Unindexed>> {
         let connection = &*self.connection;
-        let from = after.map_or(0, |after| after.last + 1);
+        let from = after.last + 1;
         let mut next = connection.prepare_cached(
             "SELECT max(?1, (id << 32) + indexed), (id << 32) + span_count FROM traces
              WHERE indexed < span_count AND id >= ?1 >> 32 AND (id << 32) + span_count > ?1 ORDER BY id",
@@ -61,15 +66,17 @@ impl Reader {
         let mut batch = Unindexed {
             spans: Vec::new(),
             rows: Vec::new(),
-            last: end.min(first + limit) - 1,
-            open: after.and_then(|after| after.open).filter(|open| open >> 32 == first >> 32),
+            progress: Progress {
+                last: end.min(first + limit) - 1,
+                open: after.open.filter(|open| open >> 32 == first >> 32),
+            },
             erasures: connection.query_row(ERASURES, [], |row| row.get(0))?,
         };
         let mut lacking = connection.prepare_cached(
             "SELECT id FROM spans WHERE id BETWEEN ? AND ? AND kind != 'iteration'
                 AND NOT EXISTS (SELECT 1 FROM step_words WHERE rowid = spans.id)",
         )?;
-        for row in lacking.query_map([first, batch.last], |row| row.get(0))? {
+        for row in lacking.query_map([first, batch.progress.last], |row| row.get(0))? {
             let (row, span) = row
                 .map_err(Into::into)
                 .and_then(|row| anyhow::Ok((row, spans::get(connection, row)?)))?;
@@ -78,7 +85,7 @@ impl Reader {
                 batch.rows.push(row);
                 batch.spans.push(span);
             } else {
-                batch.open.get_or_insert(row);
+                batch.progress.open.get_or_insert(row);
             }
         }
         Ok(Some(batch))
@@ -159,7 +166,8 @@ impl Store {
                     .execute(entry)?;
             }
             let advance = "UPDATE traces SET indexed = ?1 & 0xffffffff WHERE id = ?1 >> 32";
-            transaction.execute(advance, [batch.open.unwrap_or(batch.last + 1)])?;
+            transaction
+                .execute(advance, [batch.progress.open.unwrap_or(batch.progress.last + 1)])?;
             Ok(transaction.commit()?)
         })
     }

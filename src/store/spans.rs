@@ -172,7 +172,12 @@ impl Reader {
     fn spans_by(&self, select: &str, trace_id: TraceId) -> Result<Vec<SpanRecord>> {
         let (rows, mut select) =
             (rows_of(self.trace_row(trace_id)?), self.connection.prepare(select)?);
-        select.query_and_then([rows.start(), rows.end()], |row| from_row(row, trace_id))?.collect()
+        let mut spans = Vec::with_capacity(self.trace(trace_id)?.span_count as usize);
+        let mut rows = select.query([rows.start(), rows.end()])?;
+        while let Some(row) = rows.next()? {
+            spans.push(from_row(row, trace_id)?);
+        }
+        Ok(spans)
     }
 
     pub fn span(&self, trace_id: TraceId, span_id: SpanId) -> Result<SpanRecord> {

@@ -56,7 +56,11 @@ impl CustomTool {
         // Some providers refuse an object that does not list its fields, even if it has none.
         parameters.as_object_mut().map(|schema| schema.entry("properties").or_insert(json!({})));
         Self {
-            spec: ToolSpec { name: name.into(), description: description.into(), parameters },
+            spec: ToolSpec {
+                name: name.into(),
+                description: description.into(),
+                parameters: parameters.into(),
+            },
             is_read_only: false,
             timeout: TOOL_TIMEOUT,
             prepare: Arc::new(prepare),

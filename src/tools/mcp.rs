@@ -126,7 +126,11 @@ impl Server {
             }
             let hint = tool.annotations.and_then(|it| it.read_only_hint).unwrap_or_default();
             let description = tool.description.unwrap_or_default().into();
-            let spec = ToolSpec { name: self.tool_name(&tool.name), description, parameters };
+            let spec = ToolSpec {
+                name: self.tool_name(&tool.name),
+                description,
+                parameters: parameters.into(),
+            };
             let is_read_only = self.config.is_read_only(&tool.name, hint);
             (spec, Remote { server: self.clone(), name: tool.name.into(), is_read_only })
         };

@@ -136,7 +136,7 @@ impl ToolError {
 /// A tool's description. Every word of it is paid for in every model call.
 pub fn spec(name: &str, description: &str, properties: Value, required: &[&str]) -> ToolSpec {
     let parameters = json!({"type": "object", "properties": properties, "required": required});
-    ToolSpec { name: name.into(), description: description.into(), parameters }
+    ToolSpec { name: name.into(), description: description.into(), parameters: parameters.into() }
 }
 
 pub fn parse_arguments<T: DeserializeOwned>(arguments: Value) -> Result<T, ToolError> {

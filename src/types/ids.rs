@@ -5,16 +5,23 @@ use std::{fmt, num::ParseIntError, str::FromStr};
 use super::SetupError;
 
 macro_rules! hex_id {
-    ($(#[$doc:meta])* $name:ident($integer:ty), $digits:literal) => {
+    ($(#[$doc:meta])* $name:ident($integer:ty)) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, utoipa::ToSchema)]
         #[schema(value_type = String)]
         #[cfg_attr(test, derive(ts_rs::TS), ts(type = "string"))]
         pub struct $name(pub $integer);
 
+        impl $name {
+            /// Lends its digits.
+            pub fn with_str<T>(self, take: impl FnOnce(&str) -> T) -> T {
+                take(const_hex::Buffer::<_>::new().format(&self.0.to_be_bytes()))
+            }
+        }
+
         impl fmt::Display for $name {
             fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-                write!(formatter, "{:01$x}", self.0, $digits)
+                self.with_str(|digits| formatter.write_str(digits))
             }
         }
 
@@ -28,7 +35,7 @@ macro_rules! hex_id {
 
         impl serde::Serialize for $name {
             fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                serializer.collect_str(self)
+                self.with_str(|digits| serializer.serialize_str(digits))
             }
         }
 
@@ -42,15 +49,15 @@ macro_rules! hex_id {
 
 hex_id!(
     /// One request and all it caused.
-    TraceId(u128), 32
+    TraceId(u128)
 );
 hex_id!(
     /// One step. A helper's id is the id of its `invoke_agent` span.
-    SpanId(u64), 16
+    SpanId(u64)
 );
 hex_id!(
     /// The main agent's history with one user.
-    ConversationId(u64), 16
+    ConversationId(u64)
 );
 
 /// A message's number in one store.

@@ -1,6 +1,6 @@
 //! History: a tree of immutable messages.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -141,7 +141,9 @@ pub struct ToolSpec {
     pub description: String,
     /// The JSON Schema of its arguments.
     #[cfg_attr(test, ts(type = "unknown"))]
-    pub parameters: Value,
+    /// Each of hundreds of helpers has the same.
+    #[schema(value_type = Value)]
+    pub parameters: Arc<Value>,
 }
 
 /// Provider data, such as signatures, that goes back untouched to the model that wrote it.

@@ -99,6 +99,7 @@ impl SpanRecord {
     }
 
     pub fn attribute<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        self.attributes_json.as_ref().filter(|json| json.contains(name))?;
         serde_json::from_value(self.attributes().remove(name)?).ok()
     }
 

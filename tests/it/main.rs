@@ -31,6 +31,7 @@ mod real;
 mod received;
 mod record;
 mod recovery;
+mod released;
 mod retries;
 mod rig;
 mod rights;

@@ -1,5 +1,7 @@
 //! Dates, however they are spelt.
 
+use std::{collections::HashMap, sync::LazyLock};
+
 /// Y is a year and y a short one, M a month's number and N its name, and D a day. `-` is one of
 /// `-/.`, and `_` is whatever stands between a date's words.
 const SPELLINGS: [&str; 17] = [
@@ -98,8 +100,13 @@ pub fn read(text: &str) -> Vec<(Date, usize)> {
 }
 
 fn month(word: &str) -> Option<u16> {
-    let is_named = |names: &&str| names.split(' ').any(|name| name == word);
-    (word.len() >= 3).then(|| MONTHS.iter().position(is_named))?.map(|index| index as u16 + 1)
+    static NUMBERS: LazyLock<HashMap<&str, u16>> = LazyLock::new(|| {
+        let months = (1..).zip(MONTHS);
+        months
+            .flat_map(|(number, names)| names.split(' ').map(move |name| (name, number)))
+            .collect()
+    });
+    NUMBERS.get(word).copied().filter(|_| word.len() >= 3)
 }
 
 fn spelt(spelling: &str, text: &str) -> Option<(Date, usize)> {

@@ -12,8 +12,6 @@ mod shape;
 use std::{
     collections::HashMap,
     mem,
-    sync::mpsc,
-    thread,
     time::{Duration, SystemTime},
 };
 
@@ -24,6 +22,7 @@ use crate::{
     config::ModelConfig,
     model::{Facts, Price},
     otlp::{self, RawSpan},
+    relay::relay,
     store::{Derived, Reader, STEPS, Store, Unsettled},
     telemetry::names,
     types::{
@@ -59,24 +58,20 @@ pub fn settle(store: &Store) -> Result<()> {
     }
     let _lock = store.lock(STEPS)?;
     let (reader, mut receiver) = (store.reader()?, store.receiver()?);
-    thread::scope(|scope| {
-        // One batch is stored while the next is worked out.
-        let (batches, inbox) = mpsc::sync_channel::<Vec<_>>(0);
-        let storing = scope.spawn(move || inbox.iter().try_for_each(|it| receiver.settle(&it)));
+    let work_out = |hand_on: &dyn Fn(Vec<_>) -> Result<()>| {
         let (mut prices, mut batch, mut spans) = (Prices::default(), Vec::new(), 0);
-        let mut traces = reader.unsettled(now)?.into_iter().peekable();
-        while let Some(trace) = traces.next() {
+        for trace in reader.unsettled(now)? {
             let derived = derive(&reader, &trace, &mut prices, now)?;
             spans += derived.spans.len();
             batch.push((trace, derived));
-            if spans >= BATCH || traces.peek().is_none() {
+            if spans >= BATCH {
+                hand_on(mem::take(&mut batch))?;
                 spans = 0;
-                let Ok(()) = batches.send(mem::take(&mut batch)) else { break };
             }
         }
-        drop(batches);
-        storing.join().expect("storing does not panic")
-    })
+        hand_on(batch)
+    };
+    relay(work_out, |batch| receiver.settle(&batch))
 }
 
 fn derive(reader: &Reader, trace: &Unsettled, prices: &mut Prices, now: i64) -> Result<Derived> {
