@@ -16,7 +16,7 @@ use super::{Outcome, Resumer, Runtime, Terms, catalog};
 use crate::{
     analysis,
     config::{Config, Schedule},
-    ledger,
+    ledger::{self, Ledger},
     store::{Deletion, Reader, TraceFilter},
     types::{Conflict, ConversationId, Kind, Origin, RunStatus, SetupError, TraceId, unix_nanos},
 };
@@ -99,8 +99,12 @@ impl Runtime {
     async fn recover(&self, tried: &mut HashSet<TraceId>, log: &Log) {
         let (store, timeout) = (self.store().clone(), self.0.config.budget.timeout);
         let known = tried.clone();
-        let find =
-            move || store.recover().and_then(|()| resumable(&store.reader()?, timeout, &known));
+        let find = move || {
+            store.recover()?;
+            // Whoever has the pen now has settled the writes that a dead process left open.
+            let _ = Ledger::open(&store)?.pen(|| false);
+            resumable(&store.reader()?, timeout, &known)
+        };
         // A store that is busy or full now is tried again in a moment.
         let Ok(Ok(traces)) = spawn_blocking(find).await else { return };
         // No turn begins before all are resumed, or it would be told that the others are not.

@@ -24,7 +24,7 @@ use crate::types::{MessageId, SetupError};
 /// How long entries gather before a commit. Spans must be committed within 100 ms.
 const LINGER: Duration = Duration::from_millis(30);
 /// With this many bytes waiting, agents wait for the writer.
-const HIGH_WATER: usize = 2 << 20;
+const HIGH_WATER: usize = 1 << 20;
 
 /// A handle on the writer. Recording never blocks and never drops an entry.
 #[derive(Clone)]
@@ -69,6 +69,8 @@ impl Recorder {
     pub fn start(store: &Store, owner: &Owner) -> Result<Self, SetupError> {
         let start = || {
             let mut connection = store.connect()?;
+            // KiB. The writer mostly appends, and seldom needs a page again.
+            connection.pragma_update(None, "cache_size", -512)?;
             let (id, lock) = store.register(&mut connection, owner)?;
             let shared = Arc::new(Shared {
                 store: store.clone(),

@@ -41,6 +41,12 @@ fn a_change_of_many_files_and_its_undo_can_be_killed_at_any_point() {
     for seed in 0..4 {
         let rig = changer();
         kill_at(&rig, &CHANGE, "new", seed);
+        if seed == 1 {
+            let server = Served::start(&rig);
+            eventually(|| {
+                !pluck(&list(&server.get("/writes")), "state").contains(&json!("intended"))
+            });
+        }
         let applied = list(&rig.json(&["audit"])).into_iter().filter(|it| it["state"] == "applied");
         assert_eq!(applied.count(), changed(&rig), "seed {seed}");
         assert!(changed(&rig) > 0);

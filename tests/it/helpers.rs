@@ -90,8 +90,8 @@ fn background_results_arrive_once_in_a_linked_follow_up() {
             say("They are on it.")
         }
         ("go", _) => say(json!(pluck(&asked.reports(), "answer")).to_string()),
-        // This one can end only after the main agent has gone on without it.
-        ("slow", _) if !main_went_on.load(SeqCst) => call("list_files", json!({})).after(100),
+        // They can end only after the main agent has gone on without them.
+        _ if !main_went_on.load(SeqCst) => call("list_files", json!({})).after(100),
         (task, _) => say(task),
     });
     let output = rig.spanloom(&["run", "go"]);

@@ -69,7 +69,9 @@ fn the_store_of_each_release_opens_whole_and_can_be_added_to() {
 /// deleted conversation, an interrupted request, and spans that wait for export.
 fn write_this_versions_store() {
     let (_socket, collector) = closed_port();
-    let rig = obedient().env("OTEL_RESOURCE_ATTRIBUTES", "host.name=example");
+    let rig = obedient()
+        .config("price = { input = 1, output = 2 }")
+        .env("OTEL_RESOURCE_ATTRIBUTES", "host.name=example");
     let rig = rig.file("q3.md", "Refunds: 48,213 EUR\n退款\n".repeat(40)).file("old.md", "old\n");
     let read = json!(["read_file", {"path": "q3.md"}]);
     let scribe = helper(json!([write("a.md", "Refunds: 48,213\n"), note("Q3", "48,213 EUR")]));

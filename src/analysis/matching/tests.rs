@@ -198,6 +198,20 @@ fn check_any(whole: &Text, needle: &Needle) {
     assert!(raw.is_empty() || Needle::verbatim(&whole.raw).is_in(raw), "{:?}", whole.raw);
 }
 
+/// A fuzzer found these.
+#[test]
+fn a_figure_after_a_link_or_a_code_that_ends_in_digits_stands_alone() {
+    check("131", Some(Exact), "https://a.org/5 131 rows | ab01-18 131 | a___1 131");
+    for text in [
+        "http://+.tp:5 131/ 8",
+        "4048-03-18 O +b01-18 201w Abc15",
+        "17 May 20220www.5 220www",
+        "66___2 mi6____1 213억, 2",
+    ] {
+        check_any(&Text::new(text), &Needle::new("48,213"));
+    }
+}
+
 #[test]
 fn damaged_prose_can_be_searched_and_holds_itself() {
     let texts = "Refunds were 48,213.50 EUR on 17 March 2026, up 2.5%. | 总额为4万8213元，2026年3月17日。 | \

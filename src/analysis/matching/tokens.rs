@@ -117,7 +117,9 @@ pub fn read(text: &str) -> Vec<Token> {
                     value,
                     standing: Standing::Also,
                 }));
-                figures::read(text, start, &mut tokens)
+                // The digits at the end of a link or a code are no group of the number after it.
+                let end = if start < covered { covered } else { text.len() };
+                figures::read(&text[..end], start, &mut tokens)
             }
         };
         for token in tokens[first..].iter_mut().filter(|token| token.standing == Standing::Main) {
