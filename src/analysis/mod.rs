@@ -28,7 +28,7 @@ pub use postmortem::{Form, postmortem};
 pub use received::settle;
 pub use record::Spot;
 pub use search::{Found, index, search};
-pub use tree::{Proposal, Step, Tree, helpers, proposals, tree};
+pub use tree::{Proposal, Step, Tree, helpers, proposals, tree, tree_json};
 pub use writes::{
     Depth, Entry, Instruction, Reading, Story, TextBlame, among, blame_text, entries, of_run,
 };

@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use utoipa::ToSchema;
 
-use super::{Finding, Findings, Statement, findings::of_spans, writes::diff_of};
+use super::{Finding, Statement, findings::of_spans, writes::diff_of};
 use crate::{
     relay::beside,
     store::Reader,
@@ -158,26 +158,52 @@ impl Step {
 }
 
 pub fn tree(reader: &Reader, trace_id: TraceId) -> Result<Tree> {
-    let spans = reader.skeleton(trace_id)?;
-    let root = reader.root_span(trace_id)?;
-    let start = reader.trace_start(trace_id)?;
-    let trace = reader.trace(trace_id)?;
-    let arrange =
-        || depth_first(&spans).map(|(span, depth)| (Step::new(span, start), depth)).unzip();
-    let ((steps, depths), (found, helpers)) =
-        beside(arrange, || (of_spans(reader, &trace, &spans), helpers(reader, &spans)));
-    let found = found?;
-    let (warnings, Findings { findings, statements }) = (found.warnings(), found);
-    Ok(Tree {
-        trace: TraceSummary { warnings: Some(warnings), ..trace },
-        findings,
-        statements,
-        proposals: proposals(reader, trace_id)?,
-        answer: reader.message(root.output)?.map(|answer| answer.body.text),
-        helpers: helpers?,
-        spans: steps,
-        depths,
-    })
+    let (tree, (spans, depths)) = build(reader, trace_id, |steps| steps.unzip())?;
+    Ok(Tree { spans, depths, ..tree })
+}
+
+/// The same as JSON. The steps are written as they are made, while the findings are worked out.
+pub fn tree_json(reader: &Reader, trace_id: TraceId) -> Result<Vec<u8>> {
+    let (tree, json) = build(reader, trace_id, |steps| {
+        let mut json = Vec::from(r#"{"spans":"#);
+        serde_json::Serializer::new(&mut json)
+            .collect_seq(steps.map(|(step, _)| step))
+            .map(|()| json)
+    })?;
+    let (mut json, mut rest) = (json?, serde_json::to_value(tree)?);
+    rest.as_object_mut().and_then(|fields| fields.shift_remove("spans"));
+    json.push(b',');
+    json.extend(&serde_json::to_vec(&rest)?[1..]);
+    Ok(json)
+}
+
+/// The tree without its steps, and what `take` makes of those and their depths.
+fn build<T: Send>(
+    reader: &Reader,
+    trace_id: TraceId,
+    take: impl FnOnce(&mut dyn Iterator<Item = (Step, usize)>) -> T + Send,
+) -> Result<(Tree, T)> {
+    let (spans, start) = (reader.skeleton(trace_id)?, reader.trace_start(trace_id)?);
+    let steps =
+        || take(&mut depth_first(&spans).map(|(span, depth)| (Step::new(span, start), depth)));
+    let rest = || {
+        let trace = reader.trace(trace_id)?;
+        let found = of_spans(reader, &trace, &spans)?;
+        anyhow::Ok(Tree {
+            trace: TraceSummary { warnings: Some(found.warnings()), ..trace },
+            findings: found.findings,
+            statements: found.statements,
+            proposals: proposals(reader, trace_id)?,
+            answer: reader
+                .message(reader.root_span(trace_id)?.output)?
+                .map(|answer| answer.body.text),
+            helpers: helpers(reader, &spans)?,
+            spans: Vec::new(),
+            depths: Vec::new(),
+        })
+    };
+    let (steps, tree) = beside(steps, rest);
+    Ok((tree?, steps))
 }
 
 pub fn proposals(reader: &Reader, trace_id: TraceId) -> Result<Vec<Proposal>> {

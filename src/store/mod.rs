@@ -98,7 +98,7 @@ pub struct Reader {
 impl Reader {
     /// One that is in no transaction, and whose connection is closed with it.
     fn unshared(connection: Connection) -> Self {
-        Self { connection: Lent(Some(connection), Idle::default()), masks_keys: false.into() }
+        Self { connection: Lent(Some(connection), None), masks_keys: false.into() }
     }
 
     /// From now on its messages have well-known keys masked, before anything cuts or quotes them.
@@ -107,7 +107,8 @@ impl Reader {
     }
 }
 
-struct Lent(Option<Connection>, Idle);
+/// A connection, and the store that it goes back to.
+struct Lent(Option<Connection>, Option<Store>);
 
 impl Deref for Lent {
     type Target = Connection;
@@ -119,8 +120,9 @@ impl Deref for Lent {
 
 impl Drop for Lent {
     fn drop(&mut self) {
+        let Some(store) = &self.1 else { return };
         let connection = self.0.take().filter(|it| it.execute_batch("ROLLBACK").is_ok());
-        let mut idle = lock_idle(&self.1);
+        let mut idle = lock_idle(&store.idle);
         if idle.len() < MOST_IDLE {
             idle.extend(connection);
         }
@@ -156,7 +158,7 @@ impl Store {
         let connection = idle.map_or_else(|| self.connect(), Ok)?;
         connection.execute_batch("BEGIN")?;
         Ok(Reader {
-            connection: Lent(Some(connection), self.idle.clone()),
+            connection: Lent(Some(connection), Some(self.clone())),
             masks_keys: false.into(),
         })
     }

@@ -1,16 +1,22 @@
 //! The `spans` table.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use anyhow::Result;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 
 use super::{
-    Reader,
+    Reader, Store,
     columns::{from_json, to_json},
     traces::hex_prefix,
 };
-use crate::types::{Message, NotFound, SpanId, SpanRecord, TraceId, by_prefix};
+use crate::{
+    relay::beside,
+    types::{Message, NotFound, RunStatus, SpanId, SpanRecord, TraceId, TraceSummary, by_prefix},
+};
+
+/// With this many spans, a trace is worth a second connection.
+const LARGE: usize = 4096;
 
 /// The columns that [`from_row`] reads, in its order.
 macro_rules! select_spans {
@@ -169,14 +175,40 @@ impl Reader {
         )
     }
 
+    /// Half of a large trace that has ended is read on another core, if that sees it as this does.
     fn spans_by(&self, select: &str, trace_id: TraceId) -> Result<Vec<SpanRecord>> {
-        let (rows, mut select) =
-            (rows_of(self.trace_row(trace_id)?), self.connection.prepare(select)?);
-        let mut spans = Vec::with_capacity(self.trace(trace_id)?.span_count as usize);
-        let mut rows = select.query([rows.start(), rows.end()])?;
-        while let Some(row) = rows.next()? {
-            spans.push(from_row(row, trace_id)?);
+        let (first, trace) = (*rows_of(self.trace_row(trace_id)?).start(), self.trace(trace_id)?);
+        let (count, middle) = (trace.span_count as usize, trace.span_count as usize / 2);
+        let read = |reader: &Self, part: Range<usize>, spans: &mut Vec<SpanRecord>| {
+            let mut select = reader.connection.prepare(select)?;
+            let mut rows =
+                select.query([first + part.start as i64, first + part.end as i64 - 1])?;
+            while let Some(row) = rows.next()? {
+                spans.push(from_row(row, trace_id)?);
+            }
+            anyhow::Ok(())
+        };
+        let (mut spans, mut later) = (Vec::with_capacity(count), Vec::new());
+        let store = self
+            .connection
+            .1
+            .as_ref()
+            .filter(|_| count >= LARGE && trace.status != RunStatus::Running);
+        let other = store.map(Store::reader).transpose()?;
+        let is_same =
+            |it: TraceSummary| (it.span_count, it.status) == (trace.span_count, trace.status);
+        match other.filter(|other| other.trace(trace_id).is_ok_and(is_same)) {
+            None => read(self, 0..count, &mut spans)?,
+            Some(other) => {
+                let (read, later) = (&read, &mut later);
+                let (there, here) = beside(
+                    move || read(&other, middle..count, later),
+                    || read(self, 0..middle, &mut spans),
+                );
+                there.and(here)?
+            }
         }
+        spans.append(&mut later);
         Ok(spans)
     }
 

@@ -86,3 +86,16 @@ fn usage_adds_up_to_the_traces_and_leaves_out_what_a_fork_reused() {
     assert_eq!(usage["tools"]["read_file"]["failures"], 1);
     assert_eq!(status(&server, "/usage?since=30d&every=1s"), 400);
 }
+
+#[test]
+fn a_large_trace_is_whole_and_in_order_through_the_api_and_the_command() {
+    let ids: Vec<_> = (1..=5001).map(|number| format!("{number:016x}")).collect();
+    let span = |(at, id)| json!({"traceId": "a".repeat(32), "spanId": id, "name": "step", "startTimeUnixNano": at + 1});
+    let spans: Value = ids.iter().enumerate().map(span).collect();
+    let file = json!({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}).to_string();
+    let rig = Rig::with_replies([say("")]).file("in.json", file);
+    rig.json(&["import", "in.json"]);
+    let shown = rig.json(&["show", "aaaa"]);
+    assert!(pluck(&list(&shown["spans"]), "span_id") == ids);
+    assert!(Served::start(&rig).get("/traces/aaaa") == shown);
+}

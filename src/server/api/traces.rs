@@ -3,7 +3,8 @@
 use axum::{
     Json,
     extract::{Path, State},
-    response::Response,
+    http::header::CONTENT_TYPE,
+    response::{IntoResponse, Response},
 };
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -78,7 +79,8 @@ pub async fn get_trace(
     State(app): State<App>,
     Path(id): Path<String>,
 ) -> Result<Response, ApiError> {
-    app.query(move |reader| analysis::tree(reader, reader.find_trace(&id)?)).await
+    let json = app.read(move |reader| analysis::tree_json(reader, reader.find_trace(&id)?)).await?;
+    Ok(([(CONTENT_TYPE, "application/json")], json).into_response())
 }
 
 /// The same in fewer bytes, and without the findings.
