@@ -90,6 +90,9 @@ pub fn search(store: &Store, query: &str, filter: &Filter, limit: usize) -> Resu
 
 /// Adds the steps that are new to the index, for as long as it `may_go_on`.
 pub fn index(store: &Store, may_go_on: impl Fn() -> bool) -> Result<()> {
+    if store.reader()?.unindexed(Progress::default(), 1)?.is_none() {
+        return Ok(());
+    }
     let (mut add, _lock) = (None, store.lock(STEPS)?);
     let read = |hand_on: &dyn Fn(_) -> Result<()>| {
         let mut done = Progress::default();

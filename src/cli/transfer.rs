@@ -1,7 +1,8 @@
 //! `spanloom import` and `spanloom export`.
 
 use std::{
-    fs, io,
+    fs,
+    io::{self, Seek},
     path::{Path, PathBuf},
 };
 
@@ -51,6 +52,10 @@ pub fn export(options: &Options, trace: &str, output: Option<PathBuf>) -> Result
     let reader = options.store()?.reader()?;
     let trace_id = reader.trace(options.trace(&reader, trace)?)?.trace_id;
     let Some(path) = output else { return otlp::export(&reader, trace_id, io::stdout()) };
-    let write = || otlp::export(&reader, trace_id, fs::File::create(&path)?);
-    write().with_context(|| format!("cannot write {}", path.display()))
+    // A file that is there stays whole if the trace cannot be read.
+    let mut draft = tempfile::tempfile()?;
+    otlp::export(&reader, trace_id, &draft)?;
+    draft.rewind()?;
+    let copied = fs::File::create(&path).and_then(|mut file| io::copy(&mut draft, &mut file));
+    copied.map(drop).with_context(|| format!("cannot write {}", path.display()))
 }

@@ -70,7 +70,7 @@ impl Draft {
     }
 
     /// The text that will be the answer: none of what [`Self::sort_text`] may yet move elsewhere.
-    pub(super) fn answer_so_far(&self) -> &str {
+    pub fn answer_so_far(&self) -> &str {
         let mut text = self.text.trim_start();
         if let Some(rest) = text.strip_prefix("<think>") {
             text = rest.split_once("</think>").map_or("", |(_, answer)| answer.trim_start());

@@ -26,7 +26,7 @@ use crate::{
 
 /// Bytes of each of the conventions' content attributes.
 const ATTRIBUTE_BYTES: usize = 16 << 10;
-/// Spans that are in memory with their content at one time.
+/// Own spans that are encoded at a time. Each model call repeats some history, so all would be large.
 const BATCH: usize = 512;
 
 /// Writes it as JSON, with well-known keys masked.

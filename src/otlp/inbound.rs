@@ -1,6 +1,11 @@
 //! Spans from elsewhere, into the store and back out of it.
 
-use std::{collections::HashSet, path::Path, sync::Arc, time::SystemTime};
+use std::{
+    collections::{HashMap, HashSet},
+    path::Path,
+    sync::Arc,
+    time::SystemTime,
+};
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -89,6 +94,9 @@ pub fn receive(
     }
     let mut seen = HashSet::new();
     receipt.trace_ids = spans.iter().map(|it| it.trace_id).filter(|id| seen.insert(*id)).collect();
+
+    let places: HashMap<_, _> = receipt.trace_ids.iter().copied().zip(0..).collect();
+    spans.sort_by_key(|it| places[&it.trace_id]);
 
     let now = workspace.is_none().then(|| unix_nanos(SystemTime::now()));
     let (mut receiver, workspace) = (store.receiver()?, workspace.map(Path::to_string_lossy));

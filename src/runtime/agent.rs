@@ -113,7 +113,6 @@ impl Agent {
     }
 
     async fn step(&mut self, span: &Span) -> Result<Option<Pause>, Stop> {
-        self.shared().go_ahead().await;
         self.shared().recorder.keep_pace().await.map_err(Stop::failed)?;
         self.read_results(span);
         let last = self.nearest_limit();

@@ -100,6 +100,7 @@ async fn attempt(
                 .await?,
         );
     }
+    request.shared.go_ahead().await;
     let amount = model.amount(agent.history.size());
     let claim = request.budget.claim(amount, &mut agent.reserve, purpose == Purpose::Last)?;
 
@@ -108,7 +109,7 @@ async fn attempt(
     let (is_for_user, streamed) = (is_main && purpose != Purpose::Summary, AtomicUsize::new(0));
     let on_text = |so_far: &str| {
         if is_for_user {
-            stream(agent, so_far, &streamed);
+            stream(agent, request.shared.secrets.settled(so_far), &streamed);
         }
     };
     let transcript = agent.history.transcript();
@@ -129,6 +130,10 @@ async fn attempt(
         })
     });
     drop(lane);
+    if is_for_user && matches!(called, Ok(Ok(()))) {
+        // Its end may have been held back as the start of a key.
+        stream(agent, draft.answer_so_far(), &streamed);
+    }
 
     let reply = draft.finish(model.client.config(), matches!(called, Ok(Ok(()))));
     let is_billable = reply.first_chunk.is_some() || !matches!(called, Ok(Err(_)));
@@ -183,13 +188,11 @@ async fn attempt(
 }
 
 /// Passes on the part of an answer that has come since the first `streamed` bytes.
-fn stream(agent: &Agent, so_far: &str, streamed: &AtomicUsize) {
-    let secrets = &agent.shared().secrets;
-    let settled = secrets.settled(so_far);
+fn stream(agent: &Agent, settled: &str, streamed: &AtomicUsize) {
     if let Some(new) = settled.get(streamed.load(Relaxed)..).filter(|new| !new.is_empty()) {
         streamed.store(settled.len(), Relaxed);
         let mut new = new.to_owned();
-        secrets.redact(&mut new);
+        agent.shared().secrets.redact(&mut new);
         agent.emit(new, What::Delta);
     }
 }

@@ -103,6 +103,7 @@ impl Call<'_> {
         let span = self.start_span(agent, iteration, name);
 
         self.await_turn().await;
+        agent.shared().go_ahead().await;
         let shortfall = self.earlier.as_deref().and_then(Earlier::shortfall);
         shortfall.into_iter().for_each(|shortfall| agent.emit(shortfall, What::Warning));
         let result = match self.earlier.as_deref().and_then(Earlier::effect) {

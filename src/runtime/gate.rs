@@ -52,7 +52,6 @@ pub async fn pass(
     held_back: Option<&str>,
     mut earlier: HashMap<String, Earlier>,
 ) -> Vec<Arc<Message>> {
-    agent.shared().go_ahead().await;
     let asked = &reply.body.calls;
     let any_changes = asked
         .iter()

@@ -312,7 +312,7 @@ impl History {
         let (branch, body) = (&mut self.branch, &message.body);
         (branch.head, branch.last_trace) = (message.id, message.trace_id);
         // Spaces and punctuation are left out, since tokenisers can pack them by the dozen.
-        let is_weighty = |byte: &u8| byte.is_ascii_alphanumeric() || *byte >= 0xc0;
+        let is_weighty = |byte: &u8| byte.is_ascii_alphanumeric() | (*byte >= 0xc0);
         let weight = texts(body).map(|text| text.bytes().filter(is_weighty).count());
         branch.at_least += weight.sum::<usize>() as u64 / 4;
         branch.transcript.push(body);

@@ -319,10 +319,10 @@ impl Runtime {
 }
 
 impl Shared {
-    /// Never returns once the runtime is halted.
+    /// Once the runtime is halted, it returns only at a shutdown.
     async fn go_ahead(&self) {
         if self.is_halted.load(Relaxed) {
-            std::future::pending().await
+            self.cancel.cancelled().await
         }
     }
 

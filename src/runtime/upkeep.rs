@@ -101,8 +101,10 @@ impl Runtime {
         let known = tried.clone();
         let find = move || {
             store.recover()?;
-            // Whoever has the pen now has settled the writes that a dead process left open.
-            let _ = Ledger::open(&store)?.pen(|| false);
+            if store.reader()?.has_open_write()? {
+                // If somebody has the pen, it is theirs. If not, its process is dead.
+                let _ = Ledger::open(&store)?.pen(|| false);
+            }
             resumable(&store.reader()?, timeout, &known)
         };
         // A store that is busy or full now is tried again in a moment.

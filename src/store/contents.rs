@@ -42,20 +42,22 @@ impl ContentWriter {
 
     pub fn put_bytes(&mut self, connection: &Connection, plain: &[u8]) -> Result<i64> {
         let hash = *blake3::hash(plain).as_bytes();
-        let mut find = connection
-            .prepare_cached("SELECT id FROM contents WHERE hash = ? AND data NOT NULL")?;
-        if let Some(id) = find.query_row([hash], |row| row.get(0)).optional()? {
+        let mut find =
+            connection.prepare_cached("SELECT id, data NOT NULL FROM contents WHERE hash = ?")?;
+        let known = find.query_row([hash], |row| <(i64, bool)>::try_from(row)).optional()?;
+        if let Some((id, true)) = known {
             return Ok(id);
         }
         let packed =
             (plain.len() >= WORTH_COMPRESSING).then(|| self.0.compress(plain)).transpose()?;
         let data = packed.as_deref().filter(|packed| packed.len() < plain.len()).unwrap_or(plain);
         // What was erased can be written again.
-        let mut add = connection.prepare_cached(
-            "INSERT INTO contents (hash, size, data) VALUES (?, ?, ?)
-             ON CONFLICT DO UPDATE SET data = excluded.data RETURNING id",
-        )?;
-        Ok(add.query_row((hash, plain.len(), data), |row| row.get(0))?)
+        if let Some((id, _)) = known {
+            connection.execute("UPDATE contents SET data = ? WHERE id = ?", (data, id))?;
+            return Ok(id);
+        }
+        let add = "INSERT INTO contents (hash, size, data) VALUES (?, ?, ?)";
+        Ok(connection.prepare_cached(add)?.insert((hash, plain.len(), data))?)
     }
 }
 

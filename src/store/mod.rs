@@ -141,7 +141,10 @@ impl Store {
             std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
             builder.recursive(true).create(folder.join("locks"))?;
             let store = Self { folder: folder.canonicalize()?, idle: Idle::default() };
+            let setup = store.lock("setup")?;
             store.migrate()?;
+            let _ = fs::remove_file(store.folder.join(UNBORN));
+            drop(setup);
             store.recover()?;
             anyhow::Ok(store)
         };
@@ -180,13 +183,15 @@ impl Store {
     }
 
     fn migrate(&self) -> Result<()> {
-        let _setup = self.lock("setup")?;
         let (path, unborn) = (self.folder.join(DATABASE), self.folder.join(UNBORN));
         // Closing a file drops this process's SQLite locks on it, so an existing one is left alone.
         if !path.exists() {
             private_file(&unborn)?;
             private_file(&path)?;
         }
+        // SQLite would take it for a new one, and remove its log.
+        let is_emptied = fs::metadata(&path)?.len() < 512 && !unborn.exists();
+        ensure!(!is_emptied, Damaged(format!("{DATABASE} has been emptied")));
         // SQLite would open it all the same, and leave files beside it that are read-only too.
         access(&path, Access::WRITE_OK)
             .map_err(io::Error::from)
@@ -204,7 +209,7 @@ impl Store {
             application == APPLICATION_ID || tables == 0,
             "{DATABASE} is another program's database"
         );
-        ensure!(tables > 0 || unborn.exists(), Damaged(format!("{DATABASE} has been emptied")));
+
         let Some(steps) = MIGRATIONS.get(format..) else {
             bail!("its store has format {format}, and needs a newer Spanloom than this one");
         };
@@ -221,9 +226,7 @@ impl Store {
         steps.iter().try_for_each(|step| transaction.execute_batch(step))?;
         transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
         transaction.pragma_update(None, "user_version", MIGRATIONS.len())?;
-        transaction.commit()?;
-        let _ = fs::remove_file(unborn);
-        Ok(())
+        Ok(transaction.commit()?)
     }
 
     /// Waits for a lock, which is held until the file is dropped.

@@ -70,7 +70,7 @@ impl Recorder {
         let start = || {
             let mut connection = store.connect()?;
             // KiB. The writer mostly appends, and seldom needs a page again.
-            connection.pragma_update(None, "cache_size", -512)?;
+            connection.pragma_update(None, "cache_size", -768)?;
             let (id, lock) = store.register(&mut connection, owner)?;
             let shared = Arc::new(Shared {
                 store: store.clone(),

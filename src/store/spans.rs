@@ -6,13 +6,13 @@ use anyhow::Result;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 
 use super::{
-    Reader, Store,
+    Reader,
     columns::{from_json, to_json},
     traces::hex_prefix,
 };
 use crate::{
     relay::beside,
-    types::{Message, NotFound, RunStatus, SpanId, SpanRecord, TraceId, TraceSummary, by_prefix},
+    types::{Message, NotFound, RunStatus, SpanId, SpanRecord, TraceId, by_prefix},
 };
 
 /// With this many spans, a trace is worth a second connection.
@@ -194,10 +194,10 @@ impl Reader {
             .1
             .as_ref()
             .filter(|_| count >= LARGE && trace.status != RunStatus::Running);
-        let other = store.map(Store::reader).transpose()?;
-        let is_same =
-            |it: TraceSummary| (it.span_count, it.status) == (trace.span_count, trace.status);
-        match other.filter(|other| other.trace(trace_id).is_ok_and(is_same)) {
+        let is_same = |other: &Self| {
+            other.edition(trace_id).ok().is_some_and(|it| self.edition(trace_id).ok() == Some(it))
+        };
+        match store.and_then(|store| store.reader().ok()).filter(is_same) {
             None => read(self, 0..count, &mut spans)?,
             Some(other) => {
                 let (read, later) = (&read, &mut later);

@@ -266,6 +266,12 @@ impl Reader {
         }
     }
 
+    /// It differs whenever the rows of a trace that has ended do.
+    pub(super) fn edition(&self, trace_id: TraceId) -> Result<(i64, i64, i64, Option<i64>)> {
+        let select = "SELECT id, span_count, arrivals, due_at FROM traces WHERE id = ?";
+        Ok(self.connection.query_row(select, [self.trace_row(trace_id)?], |row| row.try_into())?)
+    }
+
     /// Whether it is there and not deleted.
     pub fn has_trace(&self, trace_id: TraceId) -> Result<bool> {
         let select = "SELECT 1 FROM traces WHERE trace_id = ? AND deleted IS NULL";

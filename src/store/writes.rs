@@ -76,6 +76,13 @@ impl Reader {
         select(&self.connection, &condition, params_from_iter(values))
     }
 
+    /// Whether the newest entry of the chain is a write that has no outcome yet.
+    pub fn has_open_write(&self) -> Result<bool> {
+        let select =
+            "SELECT 1 FROM chain WHERE id = (SELECT max(id) FROM chain) AND state = 'intended'";
+        Ok(self.connection.prepare_cached(select)?.exists([])?)
+    }
+
     pub fn write(&self, id: i64) -> Result<Write> {
         let missing = || NotFound(format!("there is no write {id}. `spanloom audit` lists them."));
         Ok(select(&self.connection, "writes.id = ?", [id])?.pop().ok_or_else(missing)?)

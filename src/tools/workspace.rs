@@ -120,7 +120,7 @@ impl Workspace {
     pub fn locate_writable(&self, given: &str, through_link: bool) -> Result<String, ToolError> {
         let name = self.name(given)?;
         let failed = |why: &str| Err(ToolError::Failed(format!("{given:?} {why}")));
-        let exists = |path: &&Path| self.dir.symlink_metadata(Path::new(".").join(path)).is_ok();
+        let exists = |path: &&Path| self.dir.symlink_metadata(or_root(path)).is_ok();
         let known = name.ancestors().find(exists).unwrap_or(Path::new(""));
         let new = name.strip_prefix(known).expect("it is an ancestor");
         if new.components().any(|part| part == Component::ParentDir) {
@@ -160,7 +160,7 @@ impl Workspace {
     }
 
     fn real(&self, path: &Path) -> io::Result<PathBuf> {
-        Ok(without_dots(&self.dir.canonicalize(Path::new(".").join(path))?))
+        Ok(without_dots(&self.dir.canonicalize(or_root(path))?))
     }
 
     pub(super) fn is_reserved(&self, path: &Path) -> bool {
@@ -200,7 +200,7 @@ impl Workspace {
         let refuse = |why: &str| Err(ToolError::Failed(format!("{name} {why}")));
         let failed = |error: io::Error| explain(&name, &error);
         // Looked at before it is opened, because opening a pipe waits for a writer.
-        let metadata = self.dir.metadata(Path::new(".").join(path)).map_err(failed)?;
+        let metadata = self.dir.metadata(or_root(path)).map_err(failed)?;
         if metadata.is_dir() {
             return Err(ToolError::Failed(format!("{name:?} is a folder. Use list_files")));
         } else if !metadata.is_file() {
@@ -258,7 +258,7 @@ impl Workspace {
     }
 
     pub(super) fn is_folder(&self, path: &Path) -> bool {
-        self.dir.is_dir(Path::new(".").join(path))
+        self.dir.is_dir(or_root(path))
     }
 
     /// What a resolved folder holds, unchecked, with links not followed.
@@ -272,6 +272,11 @@ impl Workspace {
             .and_then(|entries| entries.map(describe).collect());
         entries.map_err(|error| explain(&folder.to_string_lossy(), &error))
     }
+}
+
+/// The root's own name is empty, which no system call takes.
+fn or_root(path: &Path) -> &Path {
+    if path.as_os_str().is_empty() { Path::new(".") } else { path }
 }
 
 fn without_dots(path: &Path) -> PathBuf {

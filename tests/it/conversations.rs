@@ -200,7 +200,7 @@ fn a_stream_that_opens_late_says_what_a_helper_is_doing() {
 #[test]
 fn events_stream_the_answer_and_go_on_from_the_last_id_after_a_restart() {
     let piece = |words: &str| json!({"choices": [{"delta": {"content": words}}]});
-    let pieces = ["<think>hm", "</think>", "Hello ", "sk-own-", "key-1234 wor", "ld"].map(piece);
+    let pieces = ["<think>hm", "</think>", "Hello ", "sk-own-", "key-1234 wor", "lds"].map(piece);
     let reply = Reply::events(pieces.into_iter().chain([json!("[DONE]")])).in_pieces(20);
     let rig = Rig::with_replies([reply]).env("OPENAI_API_KEY", "sk-own-key-1234");
     let server = Served::start(&rig);
@@ -211,7 +211,7 @@ fn events_stream_the_answer_and_go_on_from_the_last_id_after_a_restart() {
     let deltas = live.iter().filter(|event| event["type"] == "delta");
     assert_eq!(
         deltas.map(|event| text(&event["text"])).collect::<String>(),
-        "Hello [redacted] world"
+        "Hello [redacted] worlds"
     );
     drop(server);
 

@@ -138,9 +138,11 @@ fn damage_deep_in_the_store_is_named_where_it_is_met_and_by_doctor() {
     bytes[page..][..100].fill(b'x');
     fs::write(rig.path("data/spanloom.db"), bytes).unwrap();
     assert_says(&rig.spanloom(&["doctor", "--offline"]).stdout, &["is damaged"]);
-    for command in [["show", "last"], ["run", "go"]] {
-        rig.spanloom(&command).assert_error(1, &["is damaged", "from a backup"]);
+    let rig = rig.file("old.json", "kept");
+    for command in [&["export", "last", "-o", "old.json"][..], &["run", "go"]] {
+        rig.spanloom(command).assert_error(1, &["is damaged", "from a backup"]);
     }
+    assert_eq!(rig.read("old.json").unwrap(), "kept");
 }
 
 #[test]

@@ -65,8 +65,14 @@ pub fn json(bytes: &[u8], most_values: usize) -> Result<Vec<ResourceSpans>> {
 pub fn file(bytes: Vec<u8>, limit: usize) -> Result<Vec<ResourceSpans>> {
     let bytes = unpack(bytes, limit)?;
     let Some(frames) = frames(&bytes) else { return request(&bytes) };
-    let batches = frames.into_iter().map(|frame| request(&unpack(frame.into(), limit)?));
-    Ok(batches.collect::<Result<Vec<_>>>()?.concat())
+    let (mut batches, mut total) = (Vec::new(), 0);
+    for frame in frames {
+        let frame = unpack(frame.into(), limit)?;
+        total += frame.len();
+        ensure!(total <= limit, TooLarge::Bytes(limit));
+        batches.extend(request(&frame)?);
+    }
+    Ok(batches)
 }
 
 fn request(bytes: &[u8]) -> Result<Vec<ResourceSpans>> {
