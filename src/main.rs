@@ -5,10 +5,10 @@ fn main() -> std::process::ExitCode {
 }
 
 /// glibc makes up to eight for each core, and what is freed in one is of no use to the threads of
-/// another. With fewer than two, threads wait for each other.
+/// another. With fewer than these, threads wait for each other.
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 fn limit_heaps() {
     let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as i32);
     // SAFETY: it takes no pointer, and no other thread has started.
-    unsafe { libc::mallopt(libc::M_ARENA_MAX, 2 * cores) };
+    unsafe { libc::mallopt(libc::M_ARENA_MAX, cores + 1) };
 }
