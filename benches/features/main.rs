@@ -37,11 +37,12 @@ fn main() {
         ("notes", notes),
         ("shell", shell),
         ("resume", conversations::resume),
-        ("clients", stack::clients),
-        ("received", stack::received),
         ("million", large::store),
         ("chat", conversations::chat),
         ("crowd", conversations::crowd),
+        // Last, since they make this process large, and a child's peak memory starts at its parent's.
+        ("clients", stack::clients),
+        ("received", stack::received),
     ] {
         if name.contains(&word) {
             group(&url);

@@ -84,7 +84,8 @@ impl Transcript {
         fields.extend(parameters.filter(|(name, _)| allow_tools || name != "tool_choice"));
         fields.insert("stream".into(), true.into());
 
-        let mut body = Vec::with_capacity(self.bytes() + 512);
+        // Bodies that were each a little larger than the last would never fit the room that it left.
+        let mut body = Vec::with_capacity((self.bytes() + 512).next_power_of_two());
         write(&mut body, &fields);
         body.pop();
         if !self.tools.is_empty() {

@@ -1,13 +1,14 @@
 //! A span's messages as the GenAI conventions' content attributes.
 
+use std::ops::Deref;
+
 use anyhow::Result;
 use opentelemetry::KeyValue;
 use serde_json::{Value, json};
 
 use crate::{
-    store::Reader,
     telemetry::{call_of, names},
-    types::{Body, Kind, SpanRecord, ToolSpec, mask::masked},
+    types::{Body, Kind, Message, MessageId, SpanRecord, ToolSpec, mask::masked},
 };
 
 /// About what a part takes besides its text.
@@ -15,15 +16,19 @@ const PART_BYTES: usize = 64;
 
 /// No attribute is longer than `limit` bytes. Without one, export would grow with the square of the
 /// iterations, since each model call is sent the whole history.
-pub fn attributes(reader: &Reader, span: &SpanRecord, limit: usize) -> Result<Vec<KeyValue>> {
+pub fn attributes<M: Deref<Target = Message>>(
+    span: &SpanRecord,
+    limit: usize,
+    read: impl Fn(Option<MessageId>) -> Result<Option<M>>,
+) -> Result<Vec<KeyValue>> {
     let mut content = Content { limit, attributes: Vec::new(), is_cut: false };
     span.summary
         .iter()
         .for_each(|summary| content.add_text(names::SUMMARY, &masked(summary.clone())));
-    let output = reader.message(span.output)?;
+    let output = read(span.output)?;
 
     if span.kind == Kind::Tool {
-        let asking = reader.message(span.input)?;
+        let asking = read(span.input)?;
         if let Some(call) = asking.as_ref().and_then(|asking| call_of(span, &asking.body)) {
             content.add_text(names::TOOL_ARGUMENTS, call.written());
         }
@@ -31,27 +36,24 @@ pub fn attributes(reader: &Reader, span: &SpanRecord, limit: usize) -> Result<Ve
         result
             .into_iter()
             .for_each(|result| content.add_text(names::TOOL_RESULT, &result.body.text));
-    } else if let Some(newest) =
-        reader.message(span.input.filter(|_| span.kind != Kind::Approval))?
-    {
+    } else if let Some(newest) = read(span.input.filter(|_| span.kind != Kind::Approval))? {
         // A model call shows the newest messages that fit; an agent, the one it started from.
-        let (root, parent) = (newest.root, newest.parent.filter(|_| span.kind == Kind::Model));
-        let (mut bytes, mut shown) = (newest.body.text.len(), vec![newest.body]);
-        for earlier in reader.ancestry(parent.filter(|parent| *parent != root)) {
-            let earlier = earlier?;
-            content.is_cut |= earlier.id != root && bytes > limit;
-            if earlier.id == root || bytes > limit {
+        let (root, mut parent) = (newest.root, newest.parent.filter(|_| span.kind == Kind::Model));
+        let (mut bytes, mut shown) = (newest.body.text.len(), vec![newest]);
+        while let Some(earlier) = read(parent.filter(|parent| *parent != root))? {
+            if bytes > limit {
+                content.is_cut = true;
                 break;
             }
-            bytes += earlier.body.text.len() + PART_BYTES;
-            shown.push(earlier.body);
+            (parent, bytes) = (earlier.parent, bytes + earlier.body.text.len() + PART_BYTES);
+            shown.push(earlier);
         }
         content.add_list(names::INPUT_MESSAGES, |room| {
-            let mut messages = room.each(&shown, |body, room| message(body, false, room));
+            let mut messages = room.each(&shown, |it, room| message(&it.body, false, room));
             messages.reverse();
             messages
         });
-        if let Some(system) = reader.message(Some(root).filter(|_| span.kind != Kind::Request))? {
+        if let Some(system) = read(Some(root).filter(|_| span.kind != Kind::Request))? {
             let Body { text, tools, .. } = &system.body;
             content.add_list(names::SYSTEM_INSTRUCTIONS, |room| {
                 vec![json!({"type": "text", "content": room.take(text)})]

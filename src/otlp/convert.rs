@@ -90,7 +90,8 @@ pub fn next_batch(
                 .or_insert(reader.trace(span.trace_id)?.conversation_id),
         };
         // Content that cannot be read must not hold up the queue.
-        let read = || content::attributes(&reader, &span, limits.attribute_bytes).ok();
+        let message = |id| Ok(reader.message(id)?.map(Box::new));
+        let read = || content::attributes(&span, limits.attribute_bytes, message).ok();
         let lacking = || vec![KeyValue::new(names::CONTENT_CUT, true)];
         let content = (with_content && limits.content)
             .then(|| limits.has_room(&span).then(read).flatten().unwrap_or_else(lacking));

@@ -21,7 +21,7 @@ use crate::{
     relay::relay,
     store::Reader,
     telemetry::{self, names, values},
-    types::{Message, Origin, SpanId, SpanRecord, TraceId, mask::masked},
+    types::{Message, MessageId, Origin, SpanId, SpanRecord, TraceId, mask::masked},
 };
 
 /// Bytes of each of the conventions' content attributes.
@@ -55,10 +55,13 @@ fn each_batch(
         return inbound::as_received(reader, trace_id)?.into_iter().try_for_each(take);
     }
     let spans = reader.spans(trace_id)?;
-    let mut messages = messages_by_span(reader, &spans)?;
+    let (messages, mut carried) = messages_of(reader, &spans)?;
     let whole = |span: SpanRecord| {
-        let own = messages.remove(&span.span_id).unwrap_or_default();
-        let mut attributes = content::attributes(reader, &span, ATTRIBUTE_BYTES)?;
+        let own = carried.remove(&span.span_id).unwrap_or_default();
+        let own: Vec<_> = own.iter().map(|id| &messages[id]).collect();
+        let mut attributes = content::attributes(&span, ATTRIBUTE_BYTES, |id| {
+            Ok(id.and_then(|id| messages.get(&id)))
+        })?;
         attributes.push(KeyValue::new(names::MESSAGES, serde_json::to_string(&own)?));
         let edges = [(names::INPUT_MESSAGE, span.input), (names::OUTPUT_MESSAGE, span.output)];
         attributes
@@ -76,23 +79,30 @@ fn each_batch(
     Ok(())
 }
 
-/// All that the spans were given or produced, by the span that produced it. What came from earlier
+type Carried = HashMap<SpanId, Vec<MessageId>>;
+
+/// All that the spans were given or produced, and which span produced each. What came from earlier
 /// requests goes with the first.
-fn messages_by_span(
+fn messages_of(
     reader: &Reader,
     spans: &[SpanRecord],
-) -> Result<HashMap<SpanId, Vec<Message>>> {
+) -> Result<(HashMap<MessageId, Message>, Carried)> {
     let own: HashSet<_> = spans.iter().map(|span| span.span_id).collect();
     let mut open: Vec<_> =
         spans.iter().flat_map(|span| [span.input, span.output]).flatten().collect();
-    let (mut seen, mut messages) = (HashSet::new(), HashMap::<_, Vec<_>>::new());
+    let (mut messages, mut carried) = (HashMap::new(), Carried::new());
     while let Some(id) = open.pop() {
-        let Some(mut message) = reader.message(seen.insert(id).then_some(id))? else { continue };
-        open.extend(message.parent.into_iter().chain(message.body.source));
+        let Some(mut message) = reader.message((!messages.contains_key(&id)).then_some(id))? else {
+            continue;
+        };
+        open.extend(
+            [message.parent, message.body.source, Some(message.root)].into_iter().flatten(),
+        );
         // They lead into the ledger, which stays behind.
         message.body.files.clear();
         let carrier = Some(message.span_id).filter(|id| own.contains(id));
-        messages.entry(carrier.unwrap_or(spans[0].span_id)).or_default().push(message);
+        carried.entry(carrier.unwrap_or(spans[0].span_id)).or_default().push(id);
+        messages.insert(id, message);
     }
-    Ok(messages)
+    Ok((messages, carried))
 }

@@ -113,7 +113,7 @@ impl Agent {
     }
 
     async fn step(&mut self, span: &Span) -> Result<Option<Pause>, Stop> {
-        self.shared().recorder.keep_pace().await.map_err(Stop::failed)?;
+        self.shared().recorder.keep_pace(self.helper.is_none()).await.map_err(Stop::failed)?;
         self.read_results(span);
         let last = self.nearest_limit();
         if last.is_some() && !self.team.is_empty() {

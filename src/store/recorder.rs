@@ -124,10 +124,11 @@ impl Recorder {
     }
 
     /// Waits while the writer is behind. Fails if the record cannot be written.
-    pub async fn keep_pace(&self) -> Result<()> {
+    /// One that `is_urgent` waits only when it is far behind, so that helpers seldom hold up a user.
+    pub async fn keep_pace(&self, is_urgent: bool) -> Result<()> {
         let behind = {
             let inbox = self.0.inbox();
-            inbox.bytes > HIGH_WATER || inbox.failing
+            inbox.bytes > HIGH_WATER * if is_urgent { 16 } else { 1 } || inbox.failing
         };
         if behind { self.flush().await } else { Ok(()) }
     }

@@ -200,6 +200,7 @@ impl Reader {
         match store.and_then(|store| store.reader().ok()).filter(is_same) {
             None => read(self, 0..count, &mut spans)?,
             Some(other) => {
+                later.reserve(count - middle);
                 let (read, later) = (&read, &mut later);
                 let (there, here) = beside(
                     move || read(&other, middle..count, later),
