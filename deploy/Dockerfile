@@ -1,6 +1,6 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t spanloom .
 
-FROM rust:1.95.0-trixie AS build
+FROM rust:1.100.1-trixie AS build
 WORKDIR /src
 # .dockerignore lists what this copies. The viewer is embedded as it is, so there is no Node step.
 COPY . .

@@ -54,7 +54,7 @@ fn waits(url: &str, loads: &[(usize, usize, &str)]) {
             let [median, p99, longest] =
                 [50, 99, 100].map(|percent| waits[(waits.len() * percent).div_ceil(100) - 1]);
             let place = if helpers > 0 { format!(", {place} conversation") } else { String::new() };
-            let peak = api.peak_kib().map(|kib| (kib / 1024).to_string()).unwrap_or_default();
+            let peak = api.peak_kib().map_or_default(|kib| (kib / 1024).to_string());
             println!("| {what}{place} | {median:.1} | {p99:.1} | {longest:.1} | {peak} |");
         }
         assert_eq!(api.count(&busy, "running"), helpers);

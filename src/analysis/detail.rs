@@ -105,7 +105,7 @@ pub fn detail(reader: &Reader, trace_id: TraceId, span_id: SpanId) -> Result<Ste
         writes: writes.into_iter().map(write).collect::<Result<_>>()?,
 
         step: Step::new(&span, trace_start),
-        tools: given.first().map(|system| system.body.tools.clone()).unwrap_or_default(),
+        tools: given.first().map_or_default(|system| system.body.tools.clone()),
         input: given.into_iter().map(|message| as_written(as_sent(message))).collect(),
         call,
         output: reader.message(span.output)?.map(as_written),

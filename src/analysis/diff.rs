@@ -134,8 +134,8 @@ pub fn diff(reader: &Reader, a: TraceId, b: TraceId) -> Result<Comparison> {
         answer: (before != after).then(|| lines(&before, &after)),
         writes: writes(reader, a.trace.trace_id, b.trace.trace_id)?,
         tokens: change(|it| {
-            Some(it.usage.charged() as f64)
-                .filter(|_| it.usage.unreported_calls == 0 || it.usage.estimated_tokens > 0)
+            (it.usage.unreported_calls == 0 || it.usage.estimated_tokens > 0)
+                .then_some(it.usage.charged() as f64)
         })
         .map(|it| it as i64),
         cost_usd: change(|it| it.usage.cost_usd.or((it.usage.unpriced_calls == 0).then_some(0.0)))

@@ -60,7 +60,7 @@ impl<'a> Lines<'a> {
     pub fn follow(&mut self, reader: &Reader, write: &Write) -> Result<()> {
         if let Some(old) = reader.node(write, false)? {
             self.change_to(&text_of(old.as_ref()), None);
-            let hash = old.map(|old| hash_of(&old.content)).unwrap_or_default();
+            let hash = old.map_or_default(|old| hash_of(&old.content));
             self.restorable.entry(hash).and_modify(|sources| *sources = Some(self.sources.clone()));
         }
         let Some(new) = reader.node(write, true)? else {
@@ -217,5 +217,5 @@ fn trace(
 /// Empty for what is not text.
 pub(super) fn text_of(node: Option<&Node>) -> String {
     let file = node.and_then(|node| TextFile::decode(&node.content));
-    file.map(|file| file.text().into()).unwrap_or_default()
+    file.map_or_default(|file| file.text().into())
 }

@@ -96,7 +96,7 @@ impl Sheet {
         let is_resent = body.opaque.as_ref().is_some_and(|opaque| opaque.resend_reasoning);
         let calls = body.calls.iter().zip(&self.arguments);
         let arguments = calls.filter(move |(call, _)| !as_sent || call.malformed.is_none());
-        let reasoning = Some(&self.reasoning).filter(|_| !as_sent || is_resent);
+        let reasoning = (!as_sent || is_resent).then_some(&self.reasoning);
         let texts = [&self.text].into_iter().chain(arguments.map(|(_, text)| text));
         texts.chain(reasoning).chain([&self.tools]).filter(|text| !text.raw.is_empty())
     }

@@ -104,8 +104,7 @@ impl Step {
         let helper =
             self.helper.filter(|_| self.kind == Kind::Agent).and_then(|id| numbers.get(&id));
         let mut parts = vec![
-            summarise(&self.name, 100)
-                + &helper.map(|number| format!(" {number}")).unwrap_or_default(),
+            summarise(&self.name, 100) + &helper.map_or_default(|number| format!(" {number}")),
         ];
         parts.extend(self.summary.iter().map(|summary| format!("\"{}\"", summarise(summary, 60))));
         if self.status != SpanStatus::Ok {
@@ -262,7 +261,7 @@ fn helper(reader: &Reader, span: &SpanRecord) -> Result<HelperSummary> {
         id: span.span_id,
         number: span.attribute(names::HELPER_NUMBER).unwrap_or_default(),
         agent: span.attribute(names::AGENT_NAME).unwrap_or_default(),
-        task: reader.message(span.input)?.map(|task| task.body.text).unwrap_or_default(),
+        task: reader.message(span.input)?.map_or_default(|task| task.body.text),
         status: span.outcome.unwrap_or(RunStatus::Queued),
         iterations: 0,
         usage: Usage::default(),

@@ -246,7 +246,7 @@ fn story(reader: &Reader, write: &Write, undone_by: Option<i64>) -> Result<Story
     let approval = write.author.approval.map(|id| reader.span(trace_id, id)).transpose()?;
     story.approved_at = approval.and_then(|span| span.ended_at).map(timestamp);
     let mut instruct = |span: &SpanRecord| {
-        let text = reader.message(span.input)?.map(|task| task.body.text).unwrap_or_default();
+        let text = reader.message(span.input)?.map_or_default(|task| task.body.text);
         let helper_number = span.attribute(names::HELPER_NUMBER);
         story.instructions.push(Instruction { helper: span.helper, helper_number, text });
         anyhow::Ok(())

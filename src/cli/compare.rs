@@ -102,7 +102,7 @@ fn text(comparison: &Comparison) -> String {
             spending(&trace.usage),
             reused.unwrap_or_default()
         );
-        let why = error.as_ref().map(|error| format!("\n{}", indent(error))).unwrap_or_default();
+        let why = error.as_ref().map_or_default(|error| format!("\n{}", indent(error)));
         format!("{sign} trace {}  {}  {totals}{why}", short(trace.trace_id), trace.status)
     };
     let signed =

@@ -107,7 +107,7 @@ pub async fn demo(
             format!("But refunds.md says {}. Who wrote {}?\n\n$ spanloom blame {trace} {1}", demo::CORRECT, demo::MISCOPIED),
             report::blame(&blame, "answer"),
             format!("See what that model call was shown, trace a sound figure, list the traces, or preview an undo:\n  {}", commands.join("\n  ")),
-            link.map(|link| format!("Viewer (Ctrl-C stops it): {link}")).unwrap_or_default(),
+            link.map_or_default(|link| format!("Viewer (Ctrl-C stops it): {link}")),
         ];
         sections.join("\n\n").trim_end().into()
     })?;

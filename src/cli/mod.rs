@@ -62,7 +62,7 @@ pub fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            let fix = store::advice(&error).map(|fix| format!(". {fix}.")).unwrap_or_default();
+            let fix = store::advice(&error).map_or_default(|fix| format!(". {fix}."));
             note(&format!("error: {error:#}{fix}"));
             ExitCode::from(if error.is::<SetupError>() { 2 } else { 1 })
         }

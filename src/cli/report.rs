@@ -58,8 +58,7 @@ pub fn tree(tree: &Tree) -> String {
         count(trace.span_count, "span"),
         spending(&trace.usage),
     ];
-    let fork =
-        trace.fork_of.map(|first| format!(", a fork of {}", short(first))).unwrap_or_default();
+    let fork = trace.fork_of.map_or_default(|first| format!(", a fork of {}", short(first)));
     let mut lines =
         vec![format!("trace {}  {}  {}{fork}\n", trace.trace_id, trace.status, totals.join(", "))];
 

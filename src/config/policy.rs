@@ -140,7 +140,7 @@ impl Pattern {
         match (self, subject) {
             (Self::Path { exact, any_case }, Subject::Path(path)) => {
                 let glob = if ignore_case { any_case } else { exact };
-                let mut folders = path.ancestors().filter(|path| !path.as_os_str().is_empty());
+                let mut folders = path.ancestors().filter(|path| !path.is_empty());
                 folders.any(|path| glob.is_match(path))
             }
             (Self::Host(glob), Subject::Host(host)) => glob.is_match(host.trim_end_matches('.')),

@@ -3,7 +3,7 @@
 
 mod script;
 
-use std::{convert::Infallible, fs, io, net::Ipv4Addr, path::Path, time::Duration};
+use std::{fs, io, net::Ipv4Addr, path::Path, time::Duration};
 
 use axum::{Json, Router, body::Body, http::header, response::IntoResponse, routing::post};
 use futures_util::{StreamExt, stream};
@@ -67,7 +67,7 @@ async fn complete(Json(request): Json<Value>) -> impl IntoResponse {
         .chain([ending]);
     let events = stream::iter(chunks).then(async |chunk| {
         tokio::time::sleep(Duration::from_millis(fastrand::u64(4..24))).await;
-        Ok::<_, Infallible>(format!("data: {chunk}\n\n"))
+        Ok::<_, !>(format!("data: {chunk}\n\n"))
     });
     ([(header::CONTENT_TYPE, "text/event-stream")], Body::from_stream(events))
 }

@@ -107,7 +107,7 @@ fn result(reader: &Reader, outcome: &Outcome, reported: &Message) -> Result<Task
         trace_id,
         helper: Some(helper),
         status: span.outcome.unwrap_or(RunStatus::Running),
-        answer: reader.message(span.output)?.map(|answer| answer.body.text).unwrap_or_default(),
+        answer: reader.message(span.output)?.map_or_default(|answer| answer.body.text),
         error: span.error,
     })
 }

@@ -29,9 +29,9 @@ impl Decoder {
             self.after_cr = bytes[end] == b'\r';
             bytes = &bytes[end + 1..];
 
-            let line = self.line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.line);
+            let line = self.line.trim_prefix("\u{feff}".as_bytes());
             if let Some(value) = line.strip_prefix(b"data:") {
-                self.data.extend_from_slice(value.strip_prefix(b" ").unwrap_or(value));
+                self.data.extend_from_slice(value.trim_prefix(b" "));
                 self.data.push(b'\n');
             } else if line.is_empty() && self.data.pop().is_some() {
                 on_data(&self.data)?;

@@ -53,7 +53,7 @@ pub fn attributes<M: Deref<Target = Message>>(
             messages.reverse();
             messages
         });
-        if let Some(system) = read(Some(root).filter(|_| span.kind != Kind::Request))? {
+        if let Some(system) = read((span.kind != Kind::Request).then_some(root))? {
             let Body { text, tools, .. } = &system.body;
             content.add_list(names::SYSTEM_INSTRUCTIONS, |room| {
                 vec![json!({"type": "text", "content": room.take(text)})]

@@ -1,6 +1,6 @@
 //! Metrics, by OTLP. Their sums are cumulative, so an export that fails is made up for by the next.
 
-use std::time::Duration;
+use std::{mem::DropGuard, time::Duration};
 
 use anyhow::Result;
 use opentelemetry::{
@@ -41,7 +41,7 @@ pub struct Metrics {
 }
 
 /// The SDK exports from a thread of its own, even while the program's tokio runtime is ending.
-struct OnTokio(MetricExporter, Option<Runtime>);
+struct OnTokio(MetricExporter, DropGuard<Runtime, fn(Runtime)>);
 
 impl Metrics {
     pub fn start(config: &ExportConfig) -> Result<Self, SetupError> {
@@ -50,22 +50,16 @@ impl Metrics {
 
     fn try_start(config: &ExportConfig) -> Result<Self> {
         let runtime = Builder::new_current_thread().enable_all().build()?;
+        let runtime = DropGuard::new(runtime, Runtime::shutdown_background as fn(_));
         let (builder, inside) = (MetricExporter::builder(), runtime.enter());
-        let build = || match config.protocol {
-            Protocol::Grpc => anyhow::Ok(transport::grpc(builder.with_tonic(), config).build()?),
+        let exporter = match config.protocol {
+            Protocol::Grpc => transport::grpc(builder.with_tonic(), config).build()?,
             Protocol::HttpProtobuf => {
-                Ok(transport::http(builder.with_http(), config, Default::default())?.build()?)
+                transport::http(builder.with_http(), config, Default::default())?.build()?
             }
         };
-        let exporter = build();
         drop(inside);
-        let reader = match exporter {
-            Ok(exporter) => PeriodicReader::builder(OnTokio(exporter, Some(runtime))),
-            Err(error) => {
-                runtime.shutdown_background();
-                return Err(error);
-            }
-        };
+        let reader = PeriodicReader::builder(OnTokio(exporter, runtime));
         let mut resource = telemetry::resource();
         // Processes on one host must not write to one series.
         resource
@@ -139,7 +133,7 @@ impl Metrics {
 
 impl PushMetricExporter for OnTokio {
     async fn export(&self, metrics: &ResourceMetrics) -> OTelSdkResult {
-        self.1.as_ref().expect("it is there until it is dropped").block_on(self.0.export(metrics))
+        self.1.block_on(self.0.export(metrics))
     }
 
     fn force_flush(&self) -> OTelSdkResult {
@@ -152,11 +146,5 @@ impl PushMetricExporter for OnTokio {
 
     fn temporality(&self) -> Temporality {
         Temporality::Cumulative
-    }
-}
-
-impl Drop for OnTokio {
-    fn drop(&mut self) {
-        self.1.take().into_iter().for_each(Runtime::shutdown_background);
     }
 }

@@ -130,7 +130,7 @@ fn admit<'a>(
         }
         (_, _, Some(written)) => {
             let error = serde_json::from_str::<Map<String, Value>>(written).err();
-            let cause = error.map(|error| format!(" ({error})")).unwrap_or_default();
+            let cause = error.map_or_default(|error| format!(" ({error})"));
             Err(ToolError::Arguments(format!("they are not a JSON object{cause}")))
         }
         // `append: true` must not be ignored.
@@ -223,8 +223,7 @@ fn clear(
     let permission = decide(&tool.policy);
     // These two are judged by each path that they turn out to touch.
     if permission == Permission::Deny && !matches!(action, Action::Shell(_) | Action::SearchNotes) {
-        let what =
-            subject.map(|subject| format!(" on {:?}", subject.to_string())).unwrap_or_default();
+        let what = subject.map_or_default(|subject| format!(" on {:?}", subject.to_string()));
         return Err(ToolError::Denied(format!("the policy denies {}{what}", tool.name())));
     }
     // Whether the text to replace is found tells what a file holds.

@@ -202,7 +202,7 @@ fn live(
         usage.cost_usd.into_iter().for_each(|cost| span.set(names::HELPER_COST, cost));
         request.shared.recorder.together(|| {
             tally.close(span, &ending);
-            let why = ending.err().map(|stop| stop.reason).unwrap_or_default();
+            let why = ending.err().map_or_default(|stop| stop.reason);
             request.emit(Some(&helper), &why, What::Ended { status, iterations, usage });
             if helper.dispatcher.is_none() {
                 let words = if tally.answer().is_empty() { &why } else { tally.answer() };

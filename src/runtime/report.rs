@@ -71,7 +71,7 @@ impl Report {
         let mut body =
             Body::framed(role, &format!(r#"{label}{{"id":"{id}","status":"{status}","answer":""#));
         body.text.push_str(&inside_quotes(answer));
-        let rest = rest.map(|note| inside_quotes(&format!("\n{note}"))).unwrap_or_default();
+        let rest = rest.map_or_default(|note| inside_quotes(&format!("\n{note}")));
         body.frame(&format!(r#"{rest}",{}"#, &self.facts[1..]));
         Body { source: self.answer.as_ref().map(|answer| answer.id), reports: Some(id), ..body }
     }

@@ -44,6 +44,6 @@ impl ResultSchema {
 
 /// The answer without the code fence that models like to put around JSON.
 pub fn unfenced(answer: &str) -> &str {
-    let fenced = answer.trim().strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
+    let fenced = answer.trim().strip_circumfix("```", "```");
     fenced.map_or(answer, |code| code.trim_start_matches("json").trim_start_matches("JSON"))
 }

@@ -73,7 +73,7 @@ impl Runtime {
 
     /// The helpers of a conversation's requests that this process is running, each with what it is doing.
     pub fn helpers(&self, id: ConversationId) -> Vec<(HelperSummary, Option<String>)> {
-        let requests = self.0.conversations.get(id).map(|it| it.requests()).unwrap_or_default();
+        let requests = self.0.conversations.get(id).map_or_default(|it| it.requests());
         let of_request = requests.iter().flat_map(|request| {
             request.helpers().into_iter().map(|helper| {
                 let step = helper.standing().step.clone();

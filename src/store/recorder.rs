@@ -153,7 +153,7 @@ impl Recorder {
         let (waiter, committed) = oneshot::channel();
         {
             let mut inbox = self.0.inbox();
-            let waiter = Some(waiter).filter(|_| !inbox.closing);
+            let waiter = (!inbox.closing).then_some(waiter);
             inbox.waiters.extend(waiter);
             inbox.closing |= close;
         }

@@ -71,7 +71,7 @@ impl Reader {
         if let Some(until) = &filter.until {
             narrow("at < ?", vec![until]);
         }
-        let newest = filter.newest.map(|count| format!("DESC LIMIT {count}")).unwrap_or_default();
+        let newest = filter.newest.map_or_default(|count| format!("DESC LIMIT {count}"));
         let condition = format!("{} ORDER BY writes.id {newest}", terms.join(" AND "));
         select(&self.connection, &condition, params_from_iter(values))
     }

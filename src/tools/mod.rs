@@ -88,7 +88,7 @@ impl Context<'_> {
 
     fn check(&self, file: &Path) -> Result<(), ToolError> {
         let denied = || ToolError::Denied(format!("the policy withholds {}", file.display()));
-        (self.permits)(file).then_some(()).ok_or_else(denied)
+        (self.permits)(file).ok_or_else(denied)
     }
 }
 

@@ -129,7 +129,7 @@ impl Workspace {
             );
         } else if new == name && name.starts_with("~") {
             return Err(outside(given));
-        } else if given.ends_with('/') || name.as_os_str().is_empty() {
+        } else if given.ends_with('/') || name.is_empty() {
             return failed("names no file");
         } else if !through_link && self.dir.symlink_metadata(&name).is_ok_and(|it| it.is_symlink())
         {
@@ -276,7 +276,7 @@ impl Workspace {
 
 /// The root's own name is empty, which no system call takes.
 fn or_root(path: &Path) -> &Path {
-    if path.as_os_str().is_empty() { Path::new(".") } else { path }
+    if path.is_empty() { Path::new(".") } else { path }
 }
 
 fn without_dots(path: &Path) -> PathBuf {

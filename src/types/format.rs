@@ -78,7 +78,7 @@ pub fn agent(helper: Option<u32>, follow_up: bool) -> String {
 
 /// " (billing)", or nothing.
 pub fn aside(name: &Option<String>) -> String {
-    name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default()
+    name.as_ref().map_or_default(|name| format!(" ({name})"))
 }
 
 /// Enough of an id to pass to another command.

@@ -141,7 +141,7 @@ pub struct ToolSpec {
     pub description: String,
     /// The JSON Schema of its arguments.
     #[cfg_attr(test, ts(type = "unknown"))]
-    /// Each of hundreds of helpers has the same.
+    // Shared, since each of hundreds of helpers has the same.
     #[schema(value_type = Value)]
     pub parameters: Arc<Value>,
 }

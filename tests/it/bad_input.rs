@@ -158,8 +158,7 @@ fn keys_reach_no_store_log_export_or_prompt() {
         ["finance keys: [redacted] [redacted] [redacted]", "[no matches]"]
     );
 
-    let file =
-        String::from_utf8_lossy(&fs::read(rig.path("data/spanloom.db")).unwrap()).into_owned();
+    let file = String::from_utf8_lossy_owned(fs::read(rig.path("data/spanloom.db")).unwrap());
     let exported = json!(collector.spans()).to_string();
     assert!(exported.contains("[redacted]"));
     for text in [

@@ -34,8 +34,7 @@ fn run(rig: &Rig, prompt: &str) -> Value {
 fn is_stored(rig: &Rig, word: &str) -> bool {
     let files =
         fs::read_dir(rig.path("data")).unwrap().filter_map(|it| fs::read(it.unwrap().path()).ok());
-    let mut texts =
-        files.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).chain(rig.stored_texts());
+    let mut texts = files.map(String::from_utf8_lossy_owned).chain(rig.stored_texts());
     texts.any(|text| text.contains(word))
 }
 

@@ -85,11 +85,8 @@ export function delegate(tasks, options = { background: false }) {
 
 /** A promise with its own `open`. */
 export function latch() {
-  let open;
-  const opened = new Promise((resolve) => {
-    open = resolve;
-  });
-  return Object.assign(opened, { open });
+  const { promise, resolve: open } = Promise.withResolvers();
+  return Object.assign(promise, { open });
 }
 
 /** Opens a link. The test fails if the page throws, breaks its own policy, or asks another host for anything. */

@@ -113,10 +113,7 @@ fn quotations(raw: &str) -> impl Iterator<Item = Range<usize>> {
     // What is left out of one, or put into it, parts it.
     let pieces = quoted.flat_map(|range| {
         let pieces = raw[range].split(['…', '[', ']']).flat_map(|piece| piece.split("..."));
-        pieces.map(str::trim).map(|piece| {
-            let start = piece.as_ptr().addr() - raw.as_ptr().addr();
-            start..start + piece.len()
-        })
+        pieces.map(str::trim).filter_map(|piece| raw.substr_range(piece)).map(Range::from)
     });
     pieces.filter(|range| {
         let weight = |token: &Token| if matches!(token.value, Value::Sign) { 1 } else { 2 };

@@ -189,7 +189,7 @@ fn add(
         !before.ends_with(|c: char| c.is_ascii_alphanumeric() || "-%".contains(c))
     });
     let behind = &text[range.end..];
-    let rest = behind.strip_prefix(' ').unwrap_or(behind);
+    let rest = behind.trim_prefix(' ');
     let figure = Figure { is_negative, ..figure };
     let follows = |word: &str| {
         let rest = rest.strip_prefix(word);

@@ -81,7 +81,7 @@ pub fn call(id: Option<&Value>, name: Option<&Value>, arguments: Option<&Value>)
         Some(object @ Value::Object(_)) => object.to_string(),
         Some(bare) => serde_json::json!({"input": bare}).to_string(),
     };
-    let [id, name] = [id, name].map(|it| it.map(text_of).unwrap_or_default());
+    let [id, name] = [id, name].map(|it| it.map_or_default(text_of));
     ToolCall { id, name, arguments, malformed: None }
 }
 
@@ -172,7 +172,7 @@ fn add_part(body: &mut Body, part: &Value, bodies: &mut Vec<Body>) {
         Some(kind) => (kind, &part[kind]),
         None => (part["type"].as_str().unwrap_or("text"), part),
     };
-    let words = |names: &[&str]| field(part, names).map(text_of).unwrap_or_default();
+    let words = |names: &[&str]| field(part, names).map_or_default(text_of);
     match kind {
         _ if part.is_string() => append(&mut body.text, &text_of(part)),
         "tool_call" | "tool-call" | "tool_use" | "toolUse" | "function_call" => {

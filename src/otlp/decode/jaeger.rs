@@ -35,7 +35,7 @@ fn span(mut span: Value) -> Result<(InstrumentationScope, Span)> {
     // These stand for OTLP's own fields.
     let mut special = |key: &str| {
         let found = tags.extract_if(.., |tag| tag["key"] == key).last();
-        found.map(|mut tag| text(take(&mut tag, "value"))).unwrap_or_default()
+        found.map_or_default(|mut tag| text(take(&mut tag, "value")))
     };
     let kind = format!("SPAN_KIND_{}", special("span.kind").to_uppercase());
     let code = match (special("error").as_str(), special("otel.status_code").as_str()) {
@@ -60,7 +60,7 @@ fn span(mut span: Value) -> Result<(InstrumentationScope, Span)> {
         let name = fields.extract_if(.., |field| field["key"] == "event").last();
         Ok(span::Event {
             time_unix_nano: nanos(take(&mut log, "timestamp"))?,
-            name: name.map(|mut name| text(take(&mut name, "value"))).unwrap_or_default(),
+            name: name.map_or_default(|mut name| text(take(&mut name, "value"))),
             attributes: fields.into_iter().map(tag).collect(),
             ..span::Event::default()
         })
@@ -69,7 +69,7 @@ fn span(mut span: Value) -> Result<(InstrumentationScope, Span)> {
     let span = Span {
         trace_id,
         span_id: id(field("spanID"), 8),
-        parent_span_id: parent.map(|index| links.remove(index).span_id).unwrap_or_default(),
+        parent_span_id: parent.map_or_default(|index| links.remove(index).span_id),
         name: text(field("operationName")),
         kind: span::SpanKind::from_str_name(&kind).unwrap_or_default().into(),
         start_time_unix_nano: start,

@@ -112,7 +112,7 @@ pub fn take(object: &mut Value, name: &str) -> Value {
             || key.contains('_') && letters.eq(name.bytes().map(|it| it.to_ascii_lowercase()))
     };
     let mut fields = object.as_object_mut().into_iter().flatten();
-    fields.find(|(key, _)| is_named(key)).map(|(_, value)| value.take()).unwrap_or_default()
+    fields.find(|(key, _)| is_named(key)).map_or_default(|(_, value)| value.take())
 }
 
 pub fn list(value: Value) -> Vec<Value> {

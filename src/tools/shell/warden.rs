@@ -123,7 +123,7 @@ fn carry_out(call: &seccomp_notif, own: [&Path; 2]) -> io::Result<()> {
     let mut place =
         caller.join(if folder == libc::AT_FDCWD { "cwd".into() } else { format!("fd/{folder}") });
     let mut how = OFlags::PATH | OFlags::CLOEXEC;
-    if !name.as_os_str().is_empty() {
+    if !name.is_empty() {
         place = name.strip_prefix("/proc/self").map_or(place.join(name), |rest| caller.join(rest));
         how.set(OFlags::NOFOLLOW, flags & libc::AT_SYMLINK_NOFOLLOW != 0);
     }

@@ -36,7 +36,7 @@ impl Guard {
             Private::Range(range) => range.contains(&address),
         };
         let is_public = !SPECIAL.iter().any(|range| range.contains(&address));
-        (is_public || self.0.iter().any(covers)).then_some(()).ok_or_else(|| NotPublic(host.into()))
+        (is_public || self.0.iter().any(covers)).ok_or_else(|| NotPublic(host.into()))
     }
 }
 

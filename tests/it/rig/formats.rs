@@ -12,7 +12,7 @@ pub const APIS: [&str; 3] = ["chat", "responses", "messages"];
 type Verdict<T> = Result<T, &'static str>;
 
 fn demand(holds: bool, fault: &'static str) -> Verdict<()> {
-    holds.then_some(()).ok_or(fault)
+    holds.ok_or(fault)
 }
 
 fn items(list: &Value) -> &[Value] {
