@@ -91,7 +91,7 @@ pub fn detail(reader: &Reader, trace_id: TraceId, span_id: SpanId) -> Result<Ste
     writes.retain(|write| write.author.span_id == Some(span_id));
     let write = |it: Write| {
         Ok(StepWrite {
-            id: Some(it.id).filter(|id| *id > 0),
+            id: it.ledger_id(),
             action: it.action,
             diff: diff_of(reader, &it)?,
             target: it.target,

@@ -100,7 +100,13 @@ pub async fn demo(
         format!("{spanloom} undo --trace {trace} --helper 2 --dry-run"),
     ];
     commands.extend(no_serve.then(|| format!("{spanloom} serve")));
-    let result = json!({"trace_id": trace_id, "data": store.folder().to_string_lossy(), "url": link, "answer": tree.answer, "blame": blame});
+    let result = json!({
+        "trace_id": trace_id,
+        "data": store.folder().to_string_lossy(),
+        "url": link,
+        "answer": tree.answer,
+        "blame": blame,
+    });
     options.print(&result, |_| {
         let sections = [
             format!("\n{}", report::tree(&tree)),

@@ -25,7 +25,9 @@ impl Interrupt {
 pub fn on_interrupt() -> Result<Interrupt> {
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let mut is_next_sigterm = async move || tokio::select! { _ = interrupt.recv() => false, _ = terminate.recv() => true };
+    let mut is_next_sigterm = async move || {
+        tokio::select! { _ = interrupt.recv() => false, _ = terminate.recv() => true }
+    };
 
     let interrupt = Interrupt { token: CancellationToken::new(), by_sigterm: Arc::default() };
     let (token, by_sigterm) = (interrupt.token.clone(), interrupt.by_sigterm.clone());

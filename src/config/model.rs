@@ -124,6 +124,18 @@ impl Config {
         chosen: Option<&str>,
         environment: &Environment,
     ) -> Result<ModelConfig, SetupError> {
+        let model = self.find_model(chosen, environment)?;
+        let advice =
+            "the model's name is empty. Give one with --model, or as `name` in the config.";
+        (!model.name.trim().is_empty()).ok_or_else(|| SetupError(advice.into()))?;
+        Ok(model)
+    }
+
+    fn find_model(
+        &self,
+        chosen: Option<&str>,
+        environment: &Environment,
+    ) -> Result<ModelConfig, SetupError> {
         if let Some(entry) = chosen.and_then(|name| self.models.get(name)) {
             return Ok(entry.clone());
         }

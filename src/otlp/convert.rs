@@ -99,7 +99,10 @@ pub fn next_batch(
         let link = (span.kind != Kind::Iteration)
             .then(|| KeyValue::new(names::URL, limits.viewer.link(&page)));
         let mut data = span_data(span, conversation, content);
-        data.attributes.retain(|pair| !matches!(&pair.value, Value::String(text) if text.as_str().len() > limits.attribute_bytes));
+        data.attributes.retain(|pair| match &pair.value {
+            Value::String(text) => text.as_str().len() <= limits.attribute_bytes,
+            _ => true,
+        });
         data.attributes.extend(link);
         limits.count(&data);
         bytes += size(&data);

@@ -287,12 +287,12 @@ fn classify(error: &ToolError) -> (SpanStatus, &'static str, &'static str) {
     match error {
         ToolError::Discarded(cause, _) => classify(cause),
         ToolError::Arguments(_) => {
-            (SpanStatus::Error, "invalid_arguments", "Error in the arguments")
+            (SpanStatus::Error, names::INVALID_ARGUMENTS, "Error in the arguments")
         }
         ToolError::Denied(_) | ToolError::Gone(..) => (SpanStatus::Denied, "denied", DENIED),
         ToolError::Failed(_) => (SpanStatus::Error, "tool_error", "Error"),
-        ToolError::Unknown(_) => (SpanStatus::Error, "unknown_tool", "Error"),
-        ToolError::Overran(_) => (SpanStatus::Error, "timeout", "Error"),
+        ToolError::Unknown(_) => (SpanStatus::Error, names::UNKNOWN_TOOL, "Error"),
+        ToolError::Overran(_) => (SpanStatus::Error, names::TIMEOUT, "Error"),
         ToolError::Cancelled => (SpanStatus::Cancelled, "cancelled", "Error"),
         ToolError::OutcomeUnknown => (SpanStatus::Error, "outcome_unknown", "Error"),
     }

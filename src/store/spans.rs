@@ -158,10 +158,10 @@ fn from_row(row: &Row<'_>, trace_id: TraceId) -> Result<SpanRecord> {
 
 impl Reader {
     /// A trace's spans in the order they started. For speed, none has its links, and only
-    /// agents, approvals and commands have their attributes.
+    /// agents, approvals, commands and failures have their attributes.
     pub fn skeleton(&self, trace_id: TraceId) -> Result<Vec<SpanRecord>> {
         let select = select_spans!(
-            "iif(kind IN ('agent', 'approval') OR name = 'execute_tool shell', attributes, NULL), events, NULL",
+            "iif(kind IN ('agent', 'approval') OR name = 'execute_tool shell' OR error NOT NULL, attributes, NULL), events, NULL",
             "WHERE id BETWEEN ? AND ? ORDER BY id"
         );
         self.spans_by(select, trace_id)

@@ -29,6 +29,10 @@ pub const MCP_VERSION: &str = "mcp.protocol.version";
 pub const RPC_STATUS: &str = "rpc.response.status_code";
 pub const EXIT_CODE: &str = "process.exit.code";
 pub const ERROR_TYPE: &str = "error.type";
+/// The values of `error.type` that findings go by.
+pub const INVALID_ARGUMENTS: &str = "invalid_arguments";
+pub const UNKNOWN_TOOL: &str = "unknown_tool";
+pub const TIMEOUT: &str = "timeout";
 pub const TRANSFER_MODE: &str = "gen_ai.transfer.mode";
 pub const TRANSFER_TARGET: &str = "gen_ai.transfer.target.name";
 pub const USER_ID: &str = "user.id";

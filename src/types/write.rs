@@ -56,7 +56,6 @@ pub struct Write {
 
 /// A write that is yet to be made.
 #[derive(Clone)]
-
 pub struct Change {
     pub kind: WriteKind,
     pub workspace: Option<String>,
@@ -119,6 +118,11 @@ impl Author {
 }
 
 impl Write {
+    /// A fork's proposal has none.
+    pub fn ledger_id(&self) -> Option<i64> {
+        (self.id > 0).then_some(self.id)
+    }
+
     pub fn is_folder(&self) -> bool {
         self.new_mode.or(self.old_mode).is_some_and(|mode| mode & FORM == FOLDER)
     }

@@ -47,6 +47,7 @@ fn an_unknown_model() {
     let rig = Rig::with_replies([Reply::error(404, "model 'qwen9' not found")]);
     rig.spanloom(&["run", "go", "--model", "qwen9"])
         .assert_error(1, &["no model \"qwen9\"", "ollama pull qwen9"]);
+    rig.spanloom(&["run", "go", "--model", ""]).assert_error(2, &["name is empty", "--model"]);
 }
 
 #[test]

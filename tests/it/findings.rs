@@ -172,6 +172,19 @@ fn loops_limits_and_cuts_are_found() {
 }
 
 #[test]
+fn a_failed_call_is_judged_by_its_cause_and_not_by_its_words() {
+    let sorry = || say("I couldn't.");
+    let slow = one_helper(vec![call("shell", json!({"command": "sleep 60"})), sorry()]);
+    assert_eq!(kinds(&slow.config("[shell]\ntimeout = '200ms'")), ["limit_hit"]);
+    assert_eq!(kinds(&one_helper(vec![read("was stopped after (budget.md"), sorry()])), [""; 0]);
+
+    let run = || call("shell", json!({"command": "ls"}));
+    for slip in [call("bash", json!({"command": "ls"})), call("write_file", json!({}))] {
+        assert_eq!(kinds(&one_helper(vec![slip, run(), say("All is well.")])), [""; 0]);
+    }
+}
+
+#[test]
 fn a_result_that_no_model_saw_is_found() {
     let rig = Rig::new(|asked| match (asked.is_helper(), asked.step()) {
         (true, _) => say("Here."),

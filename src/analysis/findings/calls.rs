@@ -122,9 +122,9 @@ fn is_read(call: &SpanRecord) -> bool {
 
 /// There are many ways to look something up or to hand it on, but a change is made only by making it.
 fn makes_up_for(later: &SpanRecord, failed: &SpanRecord) -> bool {
-    let error = failed.error.as_deref().unwrap_or_default();
+    let error = failed.attribute::<String>(names::ERROR_TYPE);
     let is_misspoken =
-        error.starts_with("Error in the arguments") || error.starts_with("Error: there is no tool");
+        matches!(error.as_deref(), Some(names::INVALID_ARGUMENTS | names::UNKNOWN_TOOL));
     let is_edit =
         failed.tool().is_some_and(|tool| tool.ends_with("_file") || tool == "knowledge_write");
     let is_retry = match is_edit && !is_misspoken {

@@ -36,12 +36,7 @@ pub fn check(run: &Run<'_>) -> Result<Vec<Finding>> {
             );
             findings.push(finding.suggesting("What it said may be incomplete."));
         }
-        // A limit that refuses a call names its setting.
-        let names_limit =
-            |error: &String| error.contains("(budget.") || error.contains("was stopped after");
-        if let Some(call) =
-            agent.calls.iter().find(|call| call.error.as_ref().is_some_and(names_limit))
-        {
+        if let Some(call) = agent.calls.iter().find(|call| has_hit_a_limit(call)) {
             let (spot, error) = (run.record.spot(call)?, call.error.as_deref().unwrap_or_default());
             let reason = error.split_once(": ").map_or(error, |(_, reason)| reason);
             let fact =
@@ -53,6 +48,14 @@ pub fn check(run: &Run<'_>) -> Result<Vec<Finding>> {
         }
     }
     Ok(findings)
+}
+
+fn has_hit_a_limit(call: &SpanRecord) -> bool {
+    match call.status {
+        // A limit that refuses a call names its setting.
+        SpanStatus::Denied => call.error.as_ref().is_some_and(|error| error.contains("(budget.")),
+        _ => call.attribute::<String>(names::ERROR_TYPE).is_some_and(|it| it == names::TIMEOUT),
+    }
 }
 
 fn stopped(run: &Run<'_>, agent: &AgentRun<'_>, turn: &SpanRecord) -> Result<Option<Finding>> {
@@ -100,10 +103,13 @@ fn unread(
     let is_settled =
         |it: &&&SpanRecord| it.outcome.is_some_and(|outcome| outcome != RunStatus::Interrupted);
     let is_over = !matches!(run.trace.status, RunStatus::Running | RunStatus::Interrupted);
+    let is_read_by_code =
+        run.trace.origin == Some(Origin::Library) && dispatcher.replies.is_empty();
     // A received trace does not say who was meant to read what.
+    let is_inferred = helper.attribute(names::INFERRED) == Some(true);
     if helper.status == SpanStatus::Cancelled
-// The program that dispatched it has read it.
-|| run.trace.origin == Some(Origin::Library) && dispatcher.replies.is_empty() || helper.attribute(names::INFERRED) == Some(true)
+        || is_read_by_code
+        || is_inferred
         || !is_over
         || dispatcher.turns.last().filter(is_settled).is_none()
     {

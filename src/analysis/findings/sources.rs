@@ -134,8 +134,7 @@ impl Checker<'_> {
         };
         let is_prose = write.author.tool != "shell"
             && (write.kind == WriteKind::Note || has_extension(write, &PROSE));
-        let (at, start) =
-            (span.span_id, Start::Call(Box::new(span), Some(write.id).filter(|id| *id > 0)));
+        let (at, start) = (span.span_id, Start::Call(Box::new(span), write.ledger_id()));
         self.check(Output {
             reply: &reply,
             text,

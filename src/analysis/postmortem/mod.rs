@@ -192,7 +192,7 @@ fn changes(reader: &Reader, trace_id: TraceId) -> Result<Vec<Block>> {
     let mut blocks = vec![Block::Heading(2, "Writes".into())];
     for (index, write) in writes.iter().enumerate() {
         let author = &write.author;
-        let name = if write.id > 0 { format!("Write {}", write.id) } else { "Proposal".into() };
+        let name = write.ledger_id().map_or("Proposal".into(), |id| format!("Write {id}"));
         let facts = [
             Some(format!(
                 "By {}, iteration {}, with {}",
