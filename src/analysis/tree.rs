@@ -1,6 +1,6 @@
 //! A trace as a call tree.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, thread};
 
 use anyhow::Result;
 use serde::{Serialize, Serializer};
@@ -169,10 +169,9 @@ pub fn tree_json(reader: &Reader, trace_id: TraceId) -> Result<Vec<u8>> {
             .collect_seq(steps.map(|(step, _)| step))
             .map(|()| json)
     })?;
-    let (mut json, mut rest) = (json?, serde_json::to_value(tree)?);
-    rest.as_object_mut().and_then(|fields| fields.shift_remove("spans"));
-    json.push(b',');
-    json.extend(&serde_json::to_vec(&rest)?[1..]);
+    let (mut json, rest) = (json?, serde_json::to_string(&tree)?);
+    let rest = rest.strip_circumfix('{', r#","spans":[]}"#).expect("`spans` is its last field");
+    json.extend(format!(",{rest}}}").as_bytes());
     Ok(json)
 }
 
@@ -202,6 +201,8 @@ fn build<T: Send>(
         })
     };
     let (steps, tree) = beside(steps, rest);
+    // Freeing a large trace takes a tenth of the time, which nobody need wait for.
+    thread::spawn(move || drop(spans));
     Ok((tree?, steps))
 }
 
@@ -216,26 +217,27 @@ pub fn proposals(reader: &Reader, trace_id: TraceId) -> Result<Vec<Proposal>> {
 
 /// Each span with its depth. One whose parent is missing is a root.
 pub(super) fn depth_first(spans: &[SpanRecord]) -> impl Iterator<Item = (&SpanRecord, usize)> {
-    let position: HashMap<SpanId, usize> =
+    let position: foldhash::HashMap<SpanId, usize> =
         spans.iter().enumerate().map(|(index, span)| (span.span_id, index)).collect();
-    let mut children: Vec<Vec<usize>> = vec![Vec::new(); spans.len()];
-    let mut stack = Vec::new();
+    let (mut first_child, mut next_sibling) = (vec![None; spans.len()], vec![None; spans.len()]);
+    let mut first_root = None;
     for (index, span) in spans.iter().enumerate().rev() {
-        match span.parent_span_id.and_then(|parent| position.get(&parent)) {
-            Some(&parent) => children[parent].push(index),
-            None => stack.push((index, 0)),
-        }
+        let parent = span.parent_span_id.and_then(|parent| position.get(&parent));
+        let first = parent.map_or(&mut first_root, |&parent| &mut first_child[parent]);
+        next_sibling[index] = first.replace(index);
     }
+    let mut stack = Vec::from_iter(first_root.map(|root| (root, 0)));
     std::iter::from_fn(move || {
         let (index, depth) = stack.pop()?;
-        stack.extend(children[index].iter().map(|&child| (child, depth + 1)));
+        stack.extend(next_sibling[index].map(|sibling| (sibling, depth)));
+        stack.extend(first_child[index].map(|child| (child, depth + 1)));
         Some((&spans[index], depth))
     })
 }
 
 /// The helpers among a trace's spans, in the order they were dispatched.
 pub fn helpers(reader: &Reader, spans: &[SpanRecord]) -> Result<Vec<HelperSummary>> {
-    let mut helpers: HashMap<SpanId, HelperSummary> = HashMap::new();
+    let mut helpers = foldhash::HashMap::<SpanId, HelperSummary>::default();
     for span in spans {
         if span.helper == Some(span.span_id) {
             helpers.insert(span.span_id, helper(reader, span)?);

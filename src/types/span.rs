@@ -105,7 +105,7 @@ impl SpanRecord {
 
     /// The name of a tool span's tool.
     pub fn tool(&self) -> Option<&str> {
-        self.name.strip_prefix(TOOL_SPAN).filter(|_| self.kind == Kind::Tool)
+        (self.kind == Kind::Tool).then(|| self.name.strip_prefix(TOOL_SPAN))?
     }
 
     /// What this span adds to a total: nothing, unless it is a model call that was made and has ended.

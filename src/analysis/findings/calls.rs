@@ -1,12 +1,10 @@
 //! What an agent's tool calls show: a failure that it kept quiet about, a loop, a result that it
 //! read only in part, or a target that another helper wrote too.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::LazyLock,
-};
+use std::sync::LazyLock;
 
 use anyhow::Result;
+use foldhash::{HashMap, HashSet};
 use regex::Regex;
 
 use super::{AgentRun, Finding, FindingKind, Run};
@@ -99,8 +97,9 @@ fn has_failed(call: &SpanRecord) -> bool {
         last.split_whitespace().next().is_some_and(|program| TESTS.contains(&program))
     };
     match (call.status, exit_code(call)) {
-        _ if POLLS.contains(&call.tool().unwrap_or_default()) => false,
-        (SpanStatus::Error | SpanStatus::Denied, _) => true,
+        (SpanStatus::Error | SpanStatus::Denied, _) => {
+            !POLLS.contains(&call.tool().unwrap_or_default())
+        }
         (_, Some(1)) => !is_test(),
         (_, code) => code.is_some_and(|code| code != 0),
     }
@@ -113,7 +112,7 @@ fn program(call: &SpanRecord) -> Option<&str> {
 }
 
 fn exit_code(call: &SpanRecord) -> Option<i64> {
-    call.attributes_json.as_ref().and_then(|_| call.attribute(names::EXIT_CODE))
+    call.attribute(names::EXIT_CODE)
 }
 
 fn is_read(call: &SpanRecord) -> bool {
@@ -206,7 +205,7 @@ fn repeated<'a, K: Eq + std::hash::Hash>(
     calls: impl Iterator<Item = &'a SpanRecord>,
     key: impl Fn(&'a SpanRecord) -> Result<K>,
 ) -> Result<Vec<Vec<&'a SpanRecord>>> {
-    let mut groups: HashMap<K, Vec<&SpanRecord>> = HashMap::new();
+    let mut groups: HashMap<K, Vec<&SpanRecord>> = HashMap::default();
     for call in calls {
         groups.entry(key(call)?).or_default().push(call);
     }
@@ -247,7 +246,7 @@ fn partly_read(run: &Run<'_>, agent: &AgentRun<'_>) -> Result<Option<Finding>> {
 }
 
 fn shared_targets(run: &Run<'_>) -> Result<Vec<Finding>> {
-    let mut targets: HashMap<_, Vec<&Write>> = HashMap::new();
+    let mut targets: HashMap<_, Vec<&Write>> = HashMap::default();
     let has_content = |it: &&Write| it.kind.has_versions() && !it.is_folder();
     for write in run.writes.iter().filter(has_content).filter(|write| write.author.helper.is_some())
     {

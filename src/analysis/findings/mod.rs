@@ -7,9 +7,8 @@ mod endings;
 mod sources;
 mod spending;
 
-use std::collections::HashMap;
-
 use anyhow::Result;
+use foldhash::HashMap;
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -154,7 +153,7 @@ pub(super) fn of_spans(
     trace: &TraceSummary,
     spans: &[SpanRecord],
 ) -> Result<Findings> {
-    let (mut agents, mut places) = (vec![AgentRun::default()], HashMap::from([(None, 0)]));
+    let (mut agents, mut places) = (vec![AgentRun::default()], HashMap::from_iter([(None, 0)]));
     for span in spans {
         let place = *places.entry(span.helper).or_insert(agents.len());
         agents.resize_with(agents.len().max(place + 1), AgentRun::default);

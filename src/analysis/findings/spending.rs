@@ -24,7 +24,7 @@ pub fn check(run: &Run<'_>) -> Result<Vec<Finding>> {
         agent.replies.iter().chain(&agent.calls).copied().filter(is_work).map(time).sum::<i64>()
     };
     let helpers = || run.agents[1..].iter().filter(|agent| !agent.turns.is_empty());
-    let steps = || run.spans.iter().filter(is_work);
+    let replies = run.spans.iter().filter(|span| span.kind == Kind::Model);
     let took = |nanos: i64| (nanos > 0).then(|| format::duration(Some(millis_between(0, nanos))));
     let used = |usage: Usage| match usage.cost_usd {
         Some(_) => Some(format::spending(&usage)),
@@ -38,7 +38,11 @@ pub fn check(run: &Run<'_>) -> Result<Vec<Finding>> {
         ),
         (
             FindingKind::SlowestStep,
-            steps().max_by_key(|it| time(it)).map(|it| (it, took(time(it)))),
+            run.spans
+                .iter()
+                .filter(is_work)
+                .max_by_key(|it| time(it))
+                .map(|it| (it, took(time(it)))),
         ),
         (
             FindingKind::CostliestHelper,
@@ -46,7 +50,7 @@ pub fn check(run: &Run<'_>) -> Result<Vec<Finding>> {
         ),
         (
             FindingKind::CostliestStep,
-            steps().max_by_key(|it| weight(&it.usage())).map(|it| (it, used(it.usage()))),
+            replies.max_by_key(|it| weight(&it.usage())).map(|it| (it, used(it.usage()))),
         ),
     ];
     let mut findings = Vec::new();

@@ -120,8 +120,10 @@ mod tests {
                 .unicode(false)
                 .build()
                 .unwrap();
-            Calculator::from_json(format!("[{provider}]")).unwrap();
-            expected += &format!("{provider}\n");
+            // Compiling patterns for every script's digits would take most of the time to load it.
+            let line = provider.to_string().replace(r"\\d", "[0-9]");
+            Calculator::from_json(format!("[{line}]")).unwrap();
+            expected += &format!("{line}\n");
         }
         if std::env::var_os("UPDATE_PRICES").is_some() {
             return fs::write(
