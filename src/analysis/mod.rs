@@ -1,4 +1,4 @@
-//! Answers from the record alone: the call tree, a step's inputs and outputs, blame, findings,
+//! Answers from the record: the call tree, a step's inputs and outputs, blame, findings,
 //! search, and the comparison of two runs.
 
 mod blame;
@@ -25,7 +25,7 @@ pub use lines::{Line, Version, history, lines, newest_version};
 pub use matching::{ClaimKind, Likeness, Relation};
 pub use outline::{Outline, OutlineRow, outline};
 pub use postmortem::{Form, postmortem};
-pub use received::settle;
+pub use received::{is_settled, settle, settle_quiet};
 pub use record::Spot;
 pub use search::{Found, index, search};
 pub use tree::{Proposal, Step, Tree, helpers, proposals, tree, tree_json};

@@ -201,7 +201,7 @@ fn build<T: Send>(
         })
     };
     let (steps, tree) = beside(steps, rest);
-    // Freeing a large trace takes a tenth of the time, which nobody need wait for.
+    // Nobody need wait while a large trace is freed.
     thread::spawn(move || drop(spans));
     Ok((tree?, steps))
 }

@@ -23,6 +23,8 @@ use crate::{
 
 /// How often the server looks for processes that died, and for schedules that nobody runs.
 const ROUND: Duration = Duration::from_secs(2);
+/// How long indexing goes on when new spans have been received, whose readers must wait for it.
+const STINT: Duration = Duration::from_millis(250);
 const PRUNING: Duration = Duration::from_secs(60 * 60);
 /// A timer stands still while the machine sleeps, so long waits look at the clock this often.
 const LONGEST_NAP: Duration = Duration::from_secs(20);
@@ -81,7 +83,7 @@ impl Runtime {
                 let (store, is_idle) =
                     (runtime.store(), || runtime.0.conversations.requests().is_empty());
                 if is_idle() {
-                    analysis::settle(store)?;
+                    analysis::settle_quiet(store)?;
                 }
                 let filter = TraceFilter { is_uncounted: true, ..TraceFilter::default() };
                 let mut traces = store.reader()?.traces(1000, &filter)?;
@@ -89,7 +91,10 @@ impl Runtime {
                     // One that is damaged must not hold up the others.
                     let _ = analysis::count_warnings(store, trace);
                 }
-                analysis::index(store, is_idle)
+                let end = Instant::now() + STINT;
+                let is_in_nobodys_way =
+                    || Instant::now() < end || analysis::is_settled(store).unwrap_or_default();
+                analysis::index(store, || is_idle() && is_in_nobodys_way())
             };
             // What fails now is tried again, and a list or search that needs it says why.
             let _ = spawn_blocking(study).await;

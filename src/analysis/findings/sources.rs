@@ -314,11 +314,9 @@ fn has_extension(write: &Write, extensions: &[&str]) -> bool {
 }
 
 fn fetched(run: &Run<'_>) -> Result<Text> {
-    let mut links = Vec::new();
-    for span in run
-        .spans
-        .iter()
-        .filter(|span| span.tool() == Some("web_fetch") && span.status == SpanStatus::Ok)
+    let (calls, mut links) = (run.agents.iter().flat_map(|agent| &agent.calls), Vec::new());
+    for span in
+        calls.filter(|span| span.tool() == Some("web_fetch") && span.status == SpanStatus::Ok)
     {
         links.extend(run.record.arguments(span)?);
     }

@@ -3,15 +3,10 @@
 use anyhow::Result;
 
 use super::{AgentRun, Finding, FindingKind, Run};
-use crate::types::{DELEGATE, Kind, SpanRecord, Usage, format, millis_between};
+use crate::types::{DELEGATE, SpanRecord, Usage, format, millis_between};
 
 pub fn check(run: &Run<'_>) -> Result<Vec<Finding>> {
     let time = |span: &SpanRecord| span.ended_at.map_or(0, |end| end - span.started_at);
-    // These only wait for helpers.
-    let is_work = |span: &&SpanRecord| match span.tool() {
-        Some(tool) => ![DELEGATE, "wait_helpers"].contains(&tool),
-        None => span.kind == Kind::Model,
-    };
     // Money where the price is known, and else tokens.
     let weight =
         |usage: &Usage| ((usage.cost_usd.unwrap_or_default() * 1e9) as u64, usage.charged());
@@ -20,11 +15,10 @@ pub fn check(run: &Run<'_>) -> Result<Vec<Finding>> {
         agent.replies.iter().for_each(|reply| usage += reply.usage());
         usage
     };
-    let work = |agent: &AgentRun<'_>| {
-        agent.replies.iter().chain(&agent.calls).copied().filter(is_work).map(time).sum::<i64>()
-    };
+    let work = |agent: &AgentRun<'_>| work_of(agent).map(time).sum::<i64>();
     let helpers = || run.agents[1..].iter().filter(|agent| !agent.turns.is_empty());
-    let replies = run.spans.iter().filter(|span| span.kind == Kind::Model);
+    let replies = run.agents.iter().flat_map(|agent| &agent.replies).copied();
+    let steps = run.agents.iter().flat_map(work_of);
     let took = |nanos: i64| (nanos > 0).then(|| format::duration(Some(millis_between(0, nanos))));
     let used = |usage: Usage| match usage.cost_usd {
         Some(_) => Some(format::spending(&usage)),
@@ -36,14 +30,7 @@ pub fn check(run: &Run<'_>) -> Result<Vec<Finding>> {
             FindingKind::SlowestHelper,
             helpers().max_by_key(|it| work(it)).map(|it| (it.turns[0], took(work(it)))),
         ),
-        (
-            FindingKind::SlowestStep,
-            run.spans
-                .iter()
-                .filter(is_work)
-                .max_by_key(|it| time(it))
-                .map(|it| (it, took(time(it)))),
-        ),
+        (FindingKind::SlowestStep, steps.max_by_key(|it| time(it)).map(|it| (it, took(time(it))))),
         (
             FindingKind::CostliestHelper,
             helpers().max_by_key(|it| weight(&usage(it))).map(|it| (it.turns[0], used(usage(it)))),
@@ -72,4 +59,11 @@ pub fn check(run: &Run<'_>) -> Result<Vec<Finding>> {
         findings.push(Finding::new(kind, &spot, fact));
     }
     Ok(findings)
+}
+
+/// Its model calls, and the tool calls that do more than wait for helpers.
+fn work_of<'a>(agent: &AgentRun<'a>) -> impl Iterator<Item = &'a SpanRecord> {
+    let calls =
+        agent.calls.iter().filter(|call| !matches!(call.tool(), Some(DELEGATE | "wait_helpers")));
+    agent.replies.iter().chain(calls).copied()
 }

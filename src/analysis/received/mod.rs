@@ -33,6 +33,8 @@ use crate::{
 
 /// A trace without its root counts as running until nothing has arrived for this long.
 const PATIENCE: Duration = Duration::from_secs(5 * 60);
+/// A little longer than OpenTelemetry's SDKs wait between batches.
+const QUIET: Duration = Duration::from_secs(6);
 /// Small traces are committed together, up to about this many spans.
 const BATCH: usize = 4096;
 
@@ -50,17 +52,31 @@ struct Node {
 #[derive(Default)]
 struct Prices(HashMap<(String, String), Option<Price>>);
 
+pub fn is_settled(store: &Store) -> Result<bool> {
+    Ok(store.reader()?.unsettled(unix_nanos(SystemTime::now()))?.is_empty())
+}
+
 /// Brings the steps of all received traces up to date.
 pub fn settle(store: &Store) -> Result<()> {
+    settle_where(store, |_| true)
+}
+
+/// The same, but for traces that are still arriving, which would only have to be worked out again.
+pub fn settle_quiet(store: &Store) -> Result<()> {
+    let since = unix_nanos(SystemTime::now() - QUIET);
+    settle_where(store, |trace| trace.arrived_at.is_none_or(|at| at <= since))
+}
+
+fn settle_where(store: &Store, is_wanted: impl Fn(&Unsettled) -> bool) -> Result<()> {
     let now = unix_nanos(SystemTime::now());
-    if store.reader()?.unsettled(now)?.is_empty() {
+    if !store.reader()?.unsettled(now)?.iter().any(&is_wanted) {
         return Ok(());
     }
     let _lock = store.lock(STEPS)?;
     let (reader, mut receiver) = (store.reader()?, store.receiver()?);
     let work_out = |hand_on: &dyn Fn(Vec<_>) -> Result<()>| {
         let (mut prices, mut batch, mut spans) = (Prices::default(), Vec::new(), 0);
-        for trace in reader.unsettled(now)? {
+        for trace in reader.unsettled(now)?.into_iter().filter(&is_wanted) {
             let derived = derive(&reader, &trace, &mut prices, now)?;
             spans += derived.spans.len();
             batch.push((trace, derived));
