@@ -201,8 +201,8 @@ fn build<T: Send>(
         })
     };
     let (steps, tree) = beside(steps, rest);
-    // Nobody need wait while a large trace is freed.
-    thread::spawn(move || drop(spans));
+    // Nobody need wait while a large trace is freed. If no thread can be had, it is freed here.
+    let _ = thread::Builder::new().spawn(move || drop(spans));
     Ok((tree?, steps))
 }
 

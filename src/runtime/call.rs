@@ -290,6 +290,7 @@ fn classify(error: &ToolError) -> (SpanStatus, &'static str, &'static str) {
             (SpanStatus::Error, names::INVALID_ARGUMENTS, "Error in the arguments")
         }
         ToolError::Denied(_) | ToolError::Gone(..) => (SpanStatus::Denied, "denied", DENIED),
+        ToolError::Exhausted(_) => (SpanStatus::Denied, names::BUDGET_EXHAUSTED, DENIED),
         ToolError::Failed(_) => (SpanStatus::Error, "tool_error", "Error"),
         ToolError::Unknown(_) => (SpanStatus::Error, names::UNKNOWN_TOOL, "Error"),
         ToolError::Overran(_) => (SpanStatus::Error, names::TIMEOUT, "Error"),

@@ -77,7 +77,7 @@ impl Dispatch {
             return Ok(helper);
         }
         let (shared, number) =
-            (&request.shared, request.budget.take_helper().map_err(ToolError::Denied)?);
+            (&request.shared, request.budget.take_helper().map_err(ToolError::Exhausted)?);
         let system = Seat::root(shared);
         let first = system.next(shared);
         Ok(shared.recorder.together(|| {

@@ -33,6 +33,7 @@ pub const ERROR_TYPE: &str = "error.type";
 pub const INVALID_ARGUMENTS: &str = "invalid_arguments";
 pub const UNKNOWN_TOOL: &str = "unknown_tool";
 pub const TIMEOUT: &str = "timeout";
+pub const BUDGET_EXHAUSTED: &str = "budget_exhausted";
 pub const TRANSFER_MODE: &str = "gen_ai.transfer.mode";
 pub const TRANSFER_TARGET: &str = "gen_ai.transfer.target.name";
 pub const USER_ID: &str = "user.id";

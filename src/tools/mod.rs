@@ -99,6 +99,9 @@ pub enum ToolError {
     Arguments(String),
     #[error("{0}")]
     Denied(String),
+    /// The request's budget refuses it.
+    #[error("{0}")]
+    Exhausted(String),
     /// A refusal that tells the agent that a file is no longer there.
     #[error("{0}")]
     Gone(String, FileVersion),

@@ -176,7 +176,11 @@ fn a_failed_call_is_judged_by_its_cause_and_not_by_its_words() {
     let sorry = || say("I couldn't.");
     let slow = one_helper(vec![call("shell", json!({"command": "sleep 60"})), sorry()]);
     assert_eq!(kinds(&slow.config("[shell]\ntimeout = '200ms'")), ["limit_hit"]);
-    assert_eq!(kinds(&one_helper(vec![read("was stopped after (budget.md"), sorry()])), [""; 0]);
+    let refused = Rig::with_replies([delegate(["a", "b"], false), sorry()]);
+    assert_eq!(kinds(&refused.config("[budget]\nmax_helpers = 1")), ["limit_hit"]);
+    for path in ["was stopped after", "../(budget.max_helpers)"] {
+        assert_eq!(kinds(&one_helper(vec![read(path), sorry()])), [""; 0]);
+    }
 
     let run = || call("shell", json!({"command": "ls"}));
     for slip in [call("bash", json!({"command": "ls"})), call("write_file", json!({}))] {

@@ -52,7 +52,7 @@ fn silent_failure(run: &Run<'_>, agent: &AgentRun<'_>) -> Result<Option<Finding>
     };
     let stands = |(index, call): &(usize, &&SpanRecord)| {
         let later = agent.calls[index + 1..].iter().filter(|later| later.input != call.input);
-        has_failed(call) && !later.into_iter().any(|later| makes_up_for(later, call))
+        has_failed(call) && !is_made_up_for(call, later.copied())
     };
     let failed: Vec<_> =
         agent.calls.iter().enumerate().filter(stands).map(|(_, call)| *call).collect();
@@ -96,12 +96,9 @@ fn has_failed(call: &SpanRecord) -> bool {
             .unwrap_or_default();
         last.split_whitespace().next().is_some_and(|program| TESTS.contains(&program))
     };
-    match (call.status, exit_code(call)) {
-        (SpanStatus::Error | SpanStatus::Denied, _) => {
-            !POLLS.contains(&call.tool().unwrap_or_default())
-        }
-        (_, Some(1)) => !is_test(),
-        (_, code) => code.is_some_and(|code| code != 0),
+    match call.status {
+        SpanStatus::Error | SpanStatus::Denied => !POLLS.contains(&call.tool().unwrap_or_default()),
+        _ => exit_code(call).is_some_and(|code| code != 0 && !(code == 1 && is_test())),
     }
 }
 
@@ -120,20 +117,21 @@ fn is_read(call: &SpanRecord) -> bool {
 }
 
 /// There are many ways to look something up or to hand it on, but a change is made only by making it.
-fn makes_up_for(later: &SpanRecord, failed: &SpanRecord) -> bool {
+fn is_made_up_for<'a>(failed: &SpanRecord, later: impl Iterator<Item = &'a SpanRecord>) -> bool {
     let error = failed.attribute::<String>(names::ERROR_TYPE);
     let is_misspoken =
         matches!(error.as_deref(), Some(names::INVALID_ARGUMENTS | names::UNKNOWN_TOOL));
     let is_edit =
         failed.tool().is_some_and(|tool| tool.ends_with("_file") || tool == "knowledge_write");
-    let is_retry = match is_edit && !is_misspoken {
+    let has_run = exit_code(failed).is_some();
+    let is_retry = |later: &SpanRecord| match is_edit && !is_misspoken {
         true => !is_read(later) && later.summary == failed.summary,
-        false if exit_code(failed).is_some() => {
-            later.name == failed.name && program(later) == program(failed)
-        }
+        false if has_run => later.name == failed.name && program(later) == program(failed),
         false => later.name == failed.name || is_misspoken,
     };
-    !has_failed(later) && (is_read(failed) || is_retry || later.tool() == Some(DELEGATE))
+    later
+        .filter(|later| is_read(failed) || is_retry(later) || later.tool() == Some(DELEGATE))
+        .any(|later| !has_failed(later))
 }
 
 fn admits_failure(answer: &Text) -> bool {

@@ -51,11 +51,8 @@ pub fn check(run: &Run<'_>) -> Result<Vec<Finding>> {
 }
 
 fn has_hit_a_limit(call: &SpanRecord) -> bool {
-    match call.status {
-        // A limit that refuses a call names its setting.
-        SpanStatus::Denied => call.error.as_ref().is_some_and(|error| error.contains("(budget.")),
-        _ => call.attribute::<String>(names::ERROR_TYPE).is_some_and(|it| it == names::TIMEOUT),
-    }
+    let error = call.attribute::<String>(names::ERROR_TYPE);
+    matches!(error.as_deref(), Some(names::TIMEOUT | names::BUDGET_EXHAUSTED))
 }
 
 fn stopped(run: &Run<'_>, agent: &AgentRun<'_>, turn: &SpanRecord) -> Result<Option<Finding>> {

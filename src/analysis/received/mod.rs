@@ -42,7 +42,7 @@ const BATCH: usize = 4096;
 struct Node {
     span: SpanRecord,
     said: Said,
-    /// Those that the step keeps. The sender's own stay with the span as it came.
+    /// Those that analysis goes by. The sender's others stay with the span as it came.
     attributes: Attributes,
     parent: Option<usize>,
     /// The nearest agent or tool call above it.
@@ -102,8 +102,10 @@ fn derive(reader: &Reader, trace: &Unsettled, prices: &mut Prices, now: i64) -> 
             }
             None => dialects::read(&mut raw, &mut pool),
         };
-        let (span, attributes) = (raw.record, Attributes::new());
-        nodes.push(Node { span, said, attributes, parent: None, scope: None });
+        let kept = |name| raw.attributes.remove_entry(name);
+        let attributes =
+            [names::ERROR_TYPE, names::EXIT_CODE].into_iter().filter_map(kept).collect();
+        nodes.push(Node { span: raw.record, said, attributes, parent: None, scope: None });
     })?;
 
     shape::arrange(&mut nodes);

@@ -145,3 +145,21 @@ fn calls_without_ids_are_told_apart_by_their_results_even_within_a_millisecond()
     let blame = imported(otlp(&spans).to_string()).json(&["blame", "last", "48,213"]);
     assert_eq!([&blame["verdict"], &blame["origin"]["span_id"]], ["tool", "0000000000000004"]);
 }
+
+#[test]
+fn findings_go_by_the_senders_error_types_and_exit_codes() {
+    let failure = |name: &str, value: Value| {
+        let mut attributes =
+            json!({"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "shell"});
+        attributes[name] = value;
+        let mut tool = span(3, 1, (3, 4), attributes);
+        tool["status"] = json!({"code": if name == "error.type" { 2 } else { 0 }});
+        let [first, last] = [(2, 1), (4, 5)]
+            .map(|(id, at)| span(id, 1, (at, at + 1), chat(&[("user", "q")], "Fine.")));
+        let file = otlp(&[span(1, 0, (0, 9), agent("a")), first, tool, last]);
+        pluck(&imported(file.to_string()).warnings(), "kind")
+    };
+    assert_eq!(failure("error.type", json!("timeout")), ["success_after_failure", "limit_hit"]);
+    assert_eq!(failure("process.exit.code", json!(2)), ["success_after_failure"]);
+    assert_eq!(failure("process.exit.code", json!(0)), [""; 0]);
+}
